@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import expit
 
 from cme import InputError, PanelEffect
 from evaluation.simulated.rollouts import rollout
@@ -52,18 +53,20 @@ def test_two_periods_are_welch_s_test_of_the_changes():
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 999))
 def test_with_gaps_and_any_order_it_is_the_plain_average_of_cohorts(seed):
-    rows = np.random.default_rng(seed).permutation(len(PLAIN.y))[:850]
-    table = pd.DataFrame({"y": PLAIN.y, **PLAIN.roles()}).iloc[rows]
+    rows = np.random.default_rng(seed).permutation(len(PLAIN.y))
+    y = np.where(np.arange(len(rows)) < 850, PLAIN.y[rows], np.nan)
+    table = pd.DataFrame({"y": y, "unit": PLAIN.unit[rows], "time": PLAIN.time[rows]})
     wide = table.pivot(index="unit", columns="time", values="y")
-    start = table[table.treatment].groupby("unit").time.min().reindex(wide.index).fillna(8)
+    start = 8 - PLAIN.treatment.reshape(-1, 8).sum(axis=1)
     effects = []
-    for first in (first for first in start.unique() if 0 < first < 8):
+    for first in (first for first in np.unique(start) if 0 < first < 8):
         seen = wide.loc[start == first, : first - 1].count()
         base = seen.index[2 * seen >= seen.max()][-1]
         for time in range(int(first), 8):
             change = wide[time] - wide[base]
             effects += list(change[start == first].dropna() - change[start > time].mean())
-    assert fit(PLAIN, rows=rows).effect_.value == pytest.approx(np.mean(effects))
+    found = fit(PLAIN, rows=rows, y=y[np.argsort(rows)])
+    assert found.effect_.value == pytest.approx(np.mean(effects))
 
 
 def test_several_rows_are_averaged_and_times_may_be_dates():
@@ -312,3 +315,89 @@ def test_units_whose_outcomes_vanish_at_their_start_are_attrition():
     is_on = (unit < 300) & (time >= 4)
     y = np.where(is_on & (unit < 90), np.nan, np.random.default_rng(0).normal(size=len(unit)))
     assert "attrition" in PanelEffect().fit(None, y, is_on, unit, time).effect_.diagnostics.codes
+
+
+def test_gaps_that_follow_the_context_are_balanced():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1_500, 2))
+    unit, time = np.indices((1_500, 4)).reshape(2, -1)
+    is_treated = (rng.random(1_500) < expit(0.5 * x[:, 0]))[unit]
+    is_on = is_treated & (time >= 2)
+    y = 2 * x[unit, 0] * time + x[unit, 1] * (time >= 2) + is_on + 0.3 * rng.normal(size=6_000)
+    y[~is_treated & (rng.random(6_000) > expit(1.5 * x[unit, 1]))] = np.nan
+    found = PanelEffect(random_state=0).fit(x[unit], y, is_on, unit, time).effect_
+    assert found.value == pytest.approx(1, abs=0.1) and found.reliable
+
+
+def customers(shift: str) -> pd.DataFrame:
+    """Rows of 60 stores. The effect is 1, and `shift` names what else changes at the start."""
+    rng = np.random.default_rng(0)
+    store, week = rng.integers(60, size=9_000), rng.integers(4, size=9_000)
+    is_on = (store < 30) & (week >= 2)
+    age = rng.normal(size=9_000) + 0.5 * (store % 3) + 0.2 * week + 0.5 * is_on * (shift == "age")
+    is_member = rng.random(9_000) < 0.3 + 0.3 * is_on * (shift == "tier")
+    return pd.DataFrame(
+        {
+            "age": age,
+            "tier": np.where(is_member, "member", "guest"),
+            "hour": rng.normal(size=9_000) + is_on * (shift == "hour"),  # moves no outcome
+            "y": 2 * age + 3 * is_member + is_on + rng.normal(size=9_000),
+            "treatment": is_on,
+            "unit": store,
+            "time": week,
+        }
+    )
+
+
+def fit_customers(table: pd.DataFrame):
+    roles = table[["y", "treatment", "unit", "time"]]
+    return PanelEffect(random_state=0).fit(table[["age", "tier", "hour"]], **roles).effect_
+
+
+@pytest.mark.parametrize("shift", ["age", "tier", "hour"])
+def test_a_shifting_mix_of_rows_is_marked_if_it_moves_the_outcome(shift):
+    found = fit_customers(customers(shift))
+    low, high = found.interval()
+    assert found.diagnostics.codes == (set() if shift == "hour" else {"shifting_mix"})
+    assert (low < 1 < high) == (shift == "hour")
+
+
+def test_the_order_of_the_rows_in_a_unit_and_period_does_not_matter():
+    table = customers("nothing")
+    table.loc[::7, ["age", "tier"]] = None
+    found, by_outcome = fit_customers(table), fit_customers(table.sort_values("y"))
+    assert found.interval() == pytest.approx(by_outcome.interval()) and found.reliable
+
+
+def growing_effect(starts: list[int], is_absent):
+    """A fit to the rows that are not absent, by their lag. The effect is 1 + the lag."""
+    unit, time = np.indices((900, 12)).reshape(2, -1)
+    lag = time - np.resize(starts, 900)[unit]
+    y = np.maximum(1 + lag, 0) + 0.1 * np.random.default_rng(0).normal(size=len(lag))
+    kept = ~is_absent(lag, np.random.default_rng(1).random(len(lag)), time)
+    return PanelEffect().fit(None, y[kept], lag[kept] >= 0, unit[kept], time[kept])
+
+
+@pytest.mark.parametrize(("starts", "share"), [([4, 8], 0.3), ([4, 5, 6], 0.6)])
+def test_absent_rows_do_not_move_a_start(starts, share):
+    model = growing_effect([*starts, 99], lambda lag, chance, time: chance < share)
+    assert list(model.starts_.index) == starts
+    for lag in range(3):
+        found = model.event_study()[lag]
+        assert found.value == pytest.approx(1 + lag, abs=0.05) and found.reliable
+
+
+def test_starts_that_no_rows_date_spoil_the_lags_and_not_the_average():
+    model = growing_effect([4, 99], lambda lag, chance, time: (lag == 0) | (lag == 1))
+    assert model.event_study()[0].diagnostics.codes == {"doubtful_starts"}
+    assert not model.cohort_effects()[6, 6].reliable
+    assert model.effect_.value == pytest.approx(np.mean(range(3, 9)), abs=0.05)
+    assert model.effect_.reliable
+
+
+def test_a_cohort_that_closes_before_its_start_does_not_join_a_smaller_one():
+    def is_closed(lag, chance, time):
+        return (time - lag == 6) & np.isin(time, [4, 5])
+
+    model = growing_effect([4, 6, 6, 99], is_closed)
+    assert model.starts_.to_dict() == {4: 225, 6: 450}

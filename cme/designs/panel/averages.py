@@ -62,6 +62,11 @@ class Averager:
             scores, diagnostics, name=name, greater_is_better=self.greater_is_better
         ).measured_from(Scores.of(sums.outcomes, units) / treated - scores)
 
+    def dated_estimate(self, sums: Comparisons, name: str) -> Estimate:
+        """For one lag or one cohort. Unlike the average effect, it needs the right starts."""
+        findings = (*self.findings, *checks.doubtful_starts(self.panel, sums))
+        return replace(self, findings=findings).estimate(sums, name)
+
     def steady_drift(
         self, before: Comparisons, after: Comparisons
     ) -> tuple[Estimate, Estimate] | tuple[None, None]:

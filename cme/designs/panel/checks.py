@@ -18,6 +18,7 @@ from cme.inference.scores import Scores
 from cme.results.events import Pretrend
 
 PRETREND_LEVEL = 0.02  # parallel trends are marked unreliable this often
+MOST_DOUBTFUL = 0.1  # of the treated in one lag or cohort, whose start is not known
 RANKED_ROWS = 20_000  # enough to see that a column is the outcome
 
 
@@ -95,6 +96,19 @@ def few_changes(panel: Panel, sums: Comparisons, scores: Scores) -> list[Finding
             )
             return [Finding("few_events", problem)]
     return heavy_tail(np.abs(changes), scores)  # a large outcome is a rise, and then a fall
+
+
+def doubtful_starts(panel: Panel, sums: Comparisons) -> list[Finding]:
+    """A finding, if many of the treated in the `sums` may belong to another lag or cohort."""
+    share = sums.treated[panel.is_start_doubtful].sum() / sums.treated.sum()
+    if share <= MOST_DOUBTFUL:
+        return []
+    problem = (
+        f"{share:.0%} of these treated units have no row just before their first treated one, so "
+        "they may have started earlier. Add the absent rows, with their treatment and a missing "
+        "outcome."
+    )
+    return [Finding("doubtful_starts", problem)]
 
 
 def diverging(test: Pretrend) -> list[Finding]:

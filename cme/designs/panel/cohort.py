@@ -93,7 +93,7 @@ def compare(panel: Panel, start: int, context: ContextModel | None) -> Compariso
     """One cohort's sums, with a column for each period. A column is empty in the base period, and
     where either side lacks units."""
     base = panel.base_period(start)
-    cutoffs = panel.cutoffs(np.maximum(np.arange(len(panel.periods)), start))
+    cutoffs = panel.cohort_cutoffs(start)
 
     # The two sides' weights, (N, T), among the units that are seen in both periods.
     change = panel.y - panel.y[:, [base]]
@@ -112,8 +112,7 @@ def compare(panel: Panel, start: int, context: ContextModel | None) -> Compariso
     weights = even
     if context:
         residuals = change - (context.paths - context.paths[:, [base]])
-        balanced = [context.weights.get((start, each), panel.weights) for each in cutoffs.tolist()]
-        weights = np.transpose(balanced) * is_control
+        weights = context.balanced(panel, start, is_treated=is_treated, is_control=is_control)
         weights = _calibrated(weights, even=even, target=_shares(treated), index=context.index)
     control_mean = _column_sums(weights, residuals)
     excess = residuals - control_mean
@@ -138,8 +137,8 @@ def _calibrated(
     weights: np.ndarray, *, even: np.ndarray, target: np.ndarray, index: np.ndarray
 ) -> np.ndarray:
     """The (N, T) balancing `weights`, made to sum to 1 over each period's controls, and to give the
-    (N,) `index` the mean that the `target` shares give it. That makes up for gaps, and for the
-    weights' penalty. Both moves are in proportion to the controls' `even` shares."""
+    (N,) `index` the mean that the `target` shares give it. That makes up for the weights'
+    penalty. Both moves are in proportion to the controls' `even` shares."""
     weights = weights / len(weights)
     weights = weights + even * (1 - weights.sum(axis=0))
 

@@ -36,7 +36,7 @@ class ContextModel:
         paths: (N, T): each unit's predicted path without the treatment, but for a level of its own
             and a level for each period.
         weights: By (start, cutoff): (N,) weights under which the units that start after the cutoff
-            resemble the cohort of that start.
+            resemble the cohort of that start, if all of them are seen.
     """
 
     nuisances: Nuisances
@@ -73,6 +73,27 @@ class ContextModel:
                     weights[start, cutoff] = own
         paths = np.pad(predicted, [(0, 0), (1, 0)]).cumsum(axis=1)
         return cls(nuisances, index=index, paths=paths, weights=weights)
+
+    def balanced(
+        self, panel: Panel, start: int, *, is_treated: np.ndarray, is_control: np.ndarray
+    ) -> np.ndarray:
+        """(N, T) weights under which each period's controls resemble the cohort's units in that
+        period. Both (N, T) masks hold only those that are seen. Who is seen may depend on the
+        context, so a comparison with gaps is balanced by itself."""
+        weights = np.zeros(is_control.shape, order="F")
+        cutoffs = panel.cohort_cutoffs(start).tolist()
+        for period in np.flatnonzero(is_control.any(axis=0)):
+            treated, controls = is_treated[:, period], is_control[:, period]
+            in_full = (panel.start == start) | (panel.start > cutoffs[period])
+            if np.array_equal(treated | controls, in_full):
+                weights[:, period] = self.weights[start, cutoffs[period]]
+                continue
+            weights[:, [period]] = balance(
+                self.nuisances.data.design,
+                self.nuisances.log.within(controls).weights,
+                target_means=_mean_features(self.nuisances, treated)[:, None],
+            )
+        return weights
 
     @property
     def faintness(self) -> float:
@@ -150,7 +171,8 @@ def _predicted(
     nuisances: Nuisances, changes: np.ndarray, *, index: np.ndarray, is_control: np.ndarray
 ) -> np.ndarray:
     """(N, m): the controls' regression of (N, m) `changes`, which may have gaps, on the context. It
-    is a line in the index, and a held-out ridge fit to what that leaves."""
+    is a line in the index, and a held-out ridge fit to what that leaves. A gap leaves 0, which
+    draws the fit toward the line, and the balancing weights make up for that."""
     data = nuisances.data
     unit_weights = nuisances.log.weights * is_control
     weights = unit_weights[:, None] * ~np.isnan(changes)

@@ -20,6 +20,7 @@ from cme.designs.panel.averages import Averager
 from cme.designs.panel.cohort import compare, compare_by_lag
 from cme.designs.panel.context import ContextModel
 from cme.designs.panel.long import LongTable
+from cme.designs.panel.shift import shifting_mix
 from cme.designs.panel.table import Panel
 from cme.errors import Argument, InputError
 from cme.findings import announce
@@ -33,7 +34,7 @@ class PanelEffect(BaseEstimator):
     """Difference in differences with staggered starts, balanced on the context by the kernel.
 
     Each cohort of units that start together is compared with the units not yet treated, on the
-    change since just before its start. The context is read in each unit's earliest row.
+    change since just before its start. The context is read in each unit's earliest period.
 
     Args:
         random_state: Fixes every draw.
@@ -137,6 +138,7 @@ class PanelEffect(BaseEstimator):
             seed=settings.seed,
         )
         findings = [*checks.diverging(pretrend), *uneven_attrition(panel), *mistakes]
+        findings += shifting_mix(long, averager, by_lag, seed=settings.seed)
         findings += context.findings(after.treated) if context else []
         averager = replace(averager, findings=tuple(findings))
 
@@ -155,9 +157,9 @@ class PanelEffect(BaseEstimator):
             "control": np.count_nonzero(by_lag.controls, axis=0),
         }
         self.sizes_ = pd.DataFrame(sizes, index=pd.Index(lags, name="lag"))[is_used]
-        self.n_features_in_ = panel.contexts.shape[1]
+        self.n_features_in_ = long.frame.shape[1]
         self._averager = averager
-        self._by_lag = {lag: averager.estimate(sums[lag], f"lag {lag}") for lag in sums}
+        self._by_lag = {lag: averager.dated_estimate(sums[lag], f"lag {lag}") for lag in sums}
         self._pretrend = pretrend
         return self
 
@@ -172,7 +174,7 @@ class PanelEffect(BaseEstimator):
             sums = compare(panel, start, self._averager.context)
             for period in np.flatnonzero(sums.treated.any(axis=0)).tolist():
                 name = f"start {label_text(periods[start])}, in {label_text(periods[period])}"
-                effect = self._averager.estimate(sums.total([period]), name)
+                effect = self._averager.dated_estimate(sums.total([period]), name)
                 effects[periods[start], periods[period]] = effect
         return effects
 

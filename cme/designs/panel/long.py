@@ -12,6 +12,7 @@ from cme.data.columns import ColumnLike
 from cme.data.given import gather, table_with
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.data.times import as_times
+from cme.designs.panel.mix import Mix
 from cme.errors import Argument, InputError
 
 MOST_CELLS_A_ROW, MOST_EMPTY_CELLS = 20, 100_000  # a sparser table of units × periods is a mistake
@@ -23,18 +24,20 @@ class LongTable:
 
     Attributes:
         frame: X, with n rows.
+        mix: Its columns that differ among the rows of one unit and period.
         y: (n, 1), with NaN for a gap.
         is_on: (n,): whether the row is under treatment.
-        start: (N,): each unit's first treated period, as in `Panel`.
+        first_treated: (N,): the period of each unit's first treated row, and T if it has none.
         clusters: (N,): each unit's group, if there are groups.
         weights: (N,), positive.
     """
 
     cells: UnitPeriods
     frame: pd.DataFrame
+    mix: Mix
     y: np.ndarray
     is_on: np.ndarray
-    start: np.ndarray
+    first_treated: np.ndarray
     clusters: np.ndarray | None
     weights: np.ndarray
 
@@ -52,7 +55,7 @@ class LongTable:
         advice = "Give true or 1 on the rows where the unit is under treatment, and else 0."
         is_on = columns.flags(given["treatment"], "treatment", advice)
         cells = UnitPeriods.check(given["unit"], given["time"])
-        start = cells.starts(is_on)
+        first_treated = cells.first_treated(is_on)
 
         clusters = None
         if given["groups"] is not None:
@@ -62,12 +65,14 @@ class LongTable:
         weights = cells.by_unit(row_weights, "sample_weight")
         if not weights.all():
             raise InputError(Argument("sample_weight"), " is 0 for some units. Drop them.")
+        frame = as_frame(table.raw)
         return cls(
             cells=cells,
-            frame=as_frame(table.raw),
+            frame=frame,
+            mix=Mix.of(frame, cell=cells.unit * len(cells.periods) + cells.period),
             y=y,
             is_on=is_on,
-            start=start,
+            first_treated=first_treated,
             clusters=clusters,
             weights=weights,
         )
@@ -109,7 +114,7 @@ class UnitPeriods:
             times=(times - times[0]) / usual_period,
         )
 
-    def starts(self, is_on: np.ndarray) -> np.ndarray:
+    def first_treated(self, is_on: np.ndarray) -> np.ndarray:
         """(N,): each unit's first period with a row that `is_on`, or T. It must then stay on."""
         start = np.full(len(self.names), len(self.periods))
         np.minimum.at(start, self.unit[is_on], self.period[is_on])
@@ -147,9 +152,10 @@ class UnitPeriods:
         return columns.one_for_each(values, self.unit, self.names, argument=argument, owner="unit")
 
     def contexts(self, frame: pd.DataFrame, is_early: np.ndarray) -> pd.DataFrame:
-        """Each unit's earliest row. A gap there, as a lagged column has, takes the unit's next
-        value among the rows that precede every cohort's start, which `is_early` marks. Whether a
-        unit has a later one might tell when it starts."""
+        """Each unit's earliest row of a `frame` in which the rows of one cell agree. A gap there,
+        as a lagged column has, takes the unit's next value among the rows that precede every
+        cohort's start, which `is_early` marks. Whether a unit has a later one might tell when it
+        starts."""
         earliest = pd.Series(self.period).groupby(self.unit).idxmin().to_numpy()
         contexts = frame.iloc[earliest].reset_index(drop=True)
         early = np.flatnonzero(is_early)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cme.data.units import Units
 from cme.designs.panel.long import LongTable
+from cme.designs.panel.starts import Starts
 
 FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
 MOST_CUTOFFS = 25  # each set of controls costs a fit to the context
@@ -27,6 +28,7 @@ class Panel:
         y: (N, T): the mean outcome of each unit's rows in each period, and NaN where it has none.
         has_row: (N, T): whether it has a row there, even one whose outcome is missing.
         start: (N,): each unit's first treated period, and T if it is never seen treated.
+        is_start_doubtful: (N,): whether it may have started in another, for want of rows.
         weights: (N,), positive and of mean 1.
         contexts: X, with a row for each unit.
         against_never: Whether only the units that are never treated serve as controls.
@@ -38,6 +40,7 @@ class Panel:
     y: np.ndarray
     has_row: np.ndarray
     start: np.ndarray
+    is_start_doubtful: np.ndarray
     weights: np.ndarray
     contexts: pd.DataFrame
     against_never: bool
@@ -45,17 +48,20 @@ class Panel:
     @classmethod
     def of(cls, long: LongTable, *, against_never: bool) -> Panel:
         cells = long.cells
-        first_start = long.start.min(where=long.start > 0, initial=len(cells.periods))
+        has_row = cells.has_row()
+        start, is_start_doubtful = Starts.of(long.first_treated, has_row)
+        first_start = start.min(where=start > 0, initial=len(cells.periods))
         is_early = ~long.is_on & (cells.period < first_start)
         return cls(
             units=Units(cells.names, clusters=long.clusters),
             periods=cells.periods,
             times=cells.times,
             y=cells.means(long.y[:, 0]),
-            has_row=cells.has_row(),
-            start=long.start,
+            has_row=has_row,
+            start=start,
+            is_start_doubtful=is_start_doubtful,
             weights=long.weights / long.weights.mean(),
-            contexts=cells.contexts(long.frame, is_early=is_early),
+            contexts=cells.contexts(long.mix.summarised(long.frame), is_early=is_early),
             against_never=against_never,
         )
 
@@ -88,8 +94,15 @@ class Panel:
         last_sharing = np.ceil(n_so_far / n_sharing).astype(int) * n_sharing
         return starts[np.minimum(last_sharing, len(self.starts))]
 
+    def cohort_cutoffs(self, start: int) -> np.ndarray:
+        """(T,): the cutoffs of one cohort's comparisons. Before its `start`, they are its own."""
+        return self.cutoffs(np.maximum(np.arange(len(self.periods)), start))
+
     def base_period(self, start: int) -> int:
         """The period from which a cohort's changes are measured: the last one before its `start`
-        that shows at least half as many of its units as any does."""
-        counts = np.sum(~np.isnan(self.y[self.start == start, :start]), axis=0)
+        that shows at least half as many of its units as any does. Those whose start is in doubt
+        count only if there are no others."""
+        cohort = self.start == start
+        dated = cohort & ~self.is_start_doubtful
+        counts = np.sum(~np.isnan(self.y[dated if dated.any() else cohort, :start]), axis=0)
         return int(np.flatnonzero(2 * counts >= counts.max())[-1])

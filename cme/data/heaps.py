@@ -19,6 +19,7 @@ from cme.data.disclosure import FEWEST_ROWS
 from cme.data.kinds import as_floats
 from cme.data.leaks import correlations
 from cme.data.numeric import NumberColumn
+from cme.data.units import means_within
 
 CENTS = 100  # endings are read from the second decimal up
 LONGEST_ENDING = 7  # digits, as in 00,000.00
@@ -70,7 +71,7 @@ def confounding_heaps(
         values = as_floats(frame[number.name], "number")
         for flag in find_heaps(number.name, values):
             marks = 1.0 * _has_ending(values, flag.ending)
-            marks -= _means_within(_bins(values), marks)
+            marks -= means_within(_bins(values), marks)
             with_action = max(_tie(marks, each) for each in np.reshape(action, (len(y), -1)).T)
             if with_action * correlations(y, marks).max() * len(y) ** 0.5 > LEAST_BIAS:
                 found.append(flag)
@@ -85,15 +86,10 @@ def _bins(values: np.ndarray) -> np.ndarray:
     return 2 * np.searchsorted(edges, values) + np.isin(values, edges[repeats > 1])
 
 
-def _means_within(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the mean of the values with its code."""
-    return np.asarray(np.bincount(codes, values)[codes] / np.bincount(codes)[codes])
-
-
 def _tie(marks: np.ndarray, action: np.ndarray) -> float:
     """The correlation ratio of centred marks on labels or binned doses, less what chance gives."""
     codes = pd.factorize(_bins(action) if action.dtype.kind == "f" else action)[0]
-    explained = _means_within(codes, marks).var() / (marks.var() or 1.0)
+    explained = means_within(codes, marks).var() / (marks.var() or 1.0)
     return float(np.sqrt(max(explained - codes.max() / len(marks), 0)))
 
 

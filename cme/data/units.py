@@ -28,6 +28,16 @@ def by_cluster(values: np.ndarray, clusters: np.ndarray | None, count: int = 0) 
     return np.apply_along_axis(lambda column: np.bincount(clusters, column, count), 0, values)
 
 
+def means_within(
+    codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """For each row of (n,) or (n, m) values, the weighted mean of the rows with its code. It is 0
+    where those have no weight."""
+    totals = np.bincount(codes, weights)
+    sums = by_cluster(values if weights is None else (values.T * weights).T, codes)
+    return (sums.T / np.where(totals > 0, totals, 1)).T[codes]
+
+
 def design_effect(terms: np.ndarray, clusters: np.ndarray | None) -> float:
     """Kish's design effect: how far the clusters raise the variance of a sum of centred (n,) or
     (n, m) terms, over that for independent rows. It is at least 1."""

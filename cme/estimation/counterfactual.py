@@ -18,7 +18,7 @@ from cme.estimation.diagnose import diagnose, with_log_remarks
 from cme.estimation.kink import Kink
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
-from cme.nuisance.circumstances import has_circumstances, offset_weights
+from cme.nuisance.circumstances import has_circumstances, offset_weights, with_even_periods
 from cme.nuisance.doses.moves import Moves
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.pooling import evened_by_source
@@ -72,7 +72,7 @@ class Counterfactual:
             return self.weights
         wanted = population.weights
         if not self.nuisances.data.is_log(population):  # its periods are those of rows like it
-            wanted = _with_even_periods(self.weights, self.period_weights)
+            wanted = with_even_periods(self.weights, self.period_weights)
         gap = wanted * (self.weights.sum() / wanted.sum()) - self.weights
         return self.weights + offset_weights(log, gap, self.nuisances.outcome.regression.weights)
 
@@ -105,12 +105,6 @@ class Counterfactual:
     def noted(self, note: str) -> Counterfactual:
         """The same answer, with a note."""
         return replace(self, diagnostics=self.diagnostics.with_notes(note))
-
-
-def _with_even_periods(weights: np.ndarray, by_period: np.ndarray | None) -> np.ndarray:
-    """The (n,) `weights` as they would be if all periods counted alike, with the same sum."""
-    evened = weights if by_period is None else weights / np.where(by_period > 0, by_period, 1.0)
-    return evened * (weights.sum() / (evened.sum() or 1.0))
 
 
 def self_normalised(

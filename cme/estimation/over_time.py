@@ -12,7 +12,13 @@ from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.findings import Finding
 from cme.inference.scores import Scores
-from cme.nuisance.circumstances import action_counts, normalised, period_codes, period_weights
+from cme.nuisance.circumstances import (
+    action_counts,
+    normalised,
+    period_codes,
+    period_weights,
+    with_even_periods,
+)
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import ESTIMATED_PENALTY, Question
 from cme.nuisance.support import STRAY_ROWS
@@ -115,8 +121,7 @@ def changing_effect(
     all counted alike, it would move by the mean of (w / v − w) × residual. That is 0 apart from
     chance, unless the effect changes over time.
     """
-    evened = weights / np.where(by_period > 0, by_period, 1.0)
-    evened *= np.abs(weights).sum() / (np.abs(evened).sum() or 1.0)  # as a subgroup's v is not 1
+    evened = with_even_periods(weights, by_period)
     move = Scores((evened - weights) * nuisances.outcome.residuals, nuisances.log.units)
     if abs(move.mean) <= max(CHANGE_ERRORS * move.sampling_error, error):
         return []

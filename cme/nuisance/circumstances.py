@@ -14,6 +14,7 @@ import numpy as np
 
 from cme.compute.ridge import Ridge
 from cme.data.log import Log
+from cme.data.units import means_within
 
 PENALTY = 1e-3  # in rows: it only parts an action from the periods that hold it alone
 VARIANCE_POWER = 0.75
@@ -47,7 +48,8 @@ def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     n_actions = len(actions)
 
     # The slopes, from the differences within periods.
-    within = np.column_stack([_within(periods, each, weights) for each in actions + open_actions])
+    within = np.column_stack(actions + open_actions).astype(float)
+    within -= means_within(periods, within, weights)
     weighted = within.T * weights
     slopes = Ridge.factor(weighted @ within, PENALTY).solve(weighted @ values)
     gamma = slopes[n_actions:]
@@ -55,7 +57,7 @@ def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     # α is each period's mean of what the slopes leave.
     remaining = values - slopes[log.action] - by_open
-    offset = remaining - _within(periods, remaining, weights) + by_open
+    offset = means_within(periods, remaining, weights) + by_open
     return offset - np.average(offset, weights=log.weights)
 
 
@@ -71,7 +73,8 @@ def offset_weights(log: Log, gap: np.ndarray, weights: np.ndarray) -> np.ndarray
     totals = np.maximum(np.bincount(periods, weights), TINY)
     by_period = weights * (np.bincount(periods, gap) / totals)[periods]
 
-    within = np.column_stack([_within(periods, each, weights) for each in actions + open_actions])
+    within = np.column_stack(actions + open_actions).astype(float)
+    within -= means_within(periods, within, weights)
     lacking = [-by_period @ each for each in actions]
     lacking += [(gap - by_period) @ each for each in open_actions]
     slopes = Ridge.factor((within.T * weights) @ within, PENALTY).solve(np.array(lacking))
@@ -117,15 +120,15 @@ def period_weights(log: Log, squares: np.ndarray, inverse: np.ndarray) -> np.nda
     return weights / (np.average(weights, weights=log.weights) or 1.0)
 
 
+def with_even_periods(weights: np.ndarray, by_period: np.ndarray | None) -> np.ndarray:
+    """The (n,) `weights` without their factor `by_period`, scaled to the same Σ |w| as before."""
+    evened = weights if by_period is None else weights / np.where(by_period > 0, by_period, 1.0)
+    return evened * (np.abs(weights).sum() / (np.abs(evened).sum() or 1.0))
+
+
 def _by_period_and_action(log: Log, values: np.ndarray) -> np.ndarray:
     """(periods, K): the sums of (n,) values."""
     periods = period_codes(log)
     n_actions = int(log.action.max()) + 1
     sums = np.bincount(periods * n_actions + log.action, values, (periods.max() + 1) * n_actions)
     return sums.reshape(-1, n_actions)
-
-
-def _within(periods: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each of (n,) values less its period's weighted mean."""
-    totals = np.maximum(np.bincount(periods, weights), TINY)
-    return values - (np.bincount(periods, weights * values) / totals)[periods]

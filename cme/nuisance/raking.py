@@ -13,10 +13,11 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import diags_array
 
 from cme.compute.design import PerRow
 from cme.compute.products import Block
+from cme.data.units import means_within
 from cme.features.levels import LevelSums
 from cme.features.search.levels import SLOPE_ERRORS, SLOPE_ROWS
 from cme.features.search.sample import indicator_matrix
@@ -35,7 +36,7 @@ def raked(data: FeaturedLog, table: np.ndarray, taken: np.ndarray) -> np.ndarray
     The (n, K) `table` holds the chances that ignore them, with 0 for a choice that was not open.
     """
     log = data.log
-    rake = partial(_rake, periods=period_codes(log), weights=log.weights)
+    rake = partial(_rake, periods=period_codes(log), weights=np.asarray(log.weights))
     is_taken = np.asarray(taken)[:, None] == np.arange(table.shape[1])
     table = rake(table, is_taken, columns=np.empty((log.n_rows, 0)))
     columns = _changing_columns(data, surprises=is_taken - table)
@@ -54,14 +55,15 @@ def _rake(
 ) -> np.ndarray:
     """The (n, K) `table`, scaled in turn so that each row sums to 1, and so that in each period the
     rows of each choice have the count and the sums of the (n, k) `columns` that it expects."""
-    by_period = indicator_matrix(periods) @ diags_array(np.asarray(weights))
-    tilt = partial(_tilt, columns=columns, periods=periods, by_period=by_period)
+    by_period = indicator_matrix(periods) @ diags_array(weights)
+    rows_by_period = np.split(np.argsort(periods), np.cumsum(np.bincount(periods))[:-1])
     counts = by_period @ is_taken
     table = table / table.sum(axis=1, keepdims=True)
     for _ in range(ROUNDS):
         before = table[is_taken]
         if columns.shape[1]:
-            table *= np.column_stack(list(map(tilt, table.T, is_taken.T)))
+            for rows in rows_by_period:
+                table[rows] *= _tilt(table[rows], is_taken[rows], columns[rows], weights[rows])
         table *= ((counts + TINY) / (by_period @ table + TINY))[periods]
         table /= table.sum(axis=1, keepdims=True)
         if np.mean(np.abs(table[is_taken] / before - 1)) < SETTLED:
@@ -70,25 +72,27 @@ def _rake(
 
 
 def _tilt(
-    chances: np.ndarray,
-    is_taken: np.ndarray,
-    *,
-    columns: np.ndarray,
-    periods: np.ndarray,
-    by_period: csr_array,
+    chances: np.ndarray, is_taken: np.ndarray, columns: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """(n,): the factor exp(zᵀθ) on one choice's `chances` p, by a Newton step in each period:
+    """The factors exp(zᵀθ) on one period's (m, K) `chances` p, by a Newton step for each choice:
 
         θ = (Σ p z zᵀ + λI)⁻¹ Σ (taken − p) z
 
-    z is the `columns` less their mean under p. `by_period` gives each period's weighted sums.
+    z is the (m, k) `columns` less their mean under p, and the sums take the rows' `weights`.
     """
-    means = by_period @ (chances[:, None] * columns) / (by_period @ chances + TINY)[:, None]
-    z = columns - means[periods]
-    gram = np.stack([by_period @ (z * (chances * each)[:, None]) for each in z.T], axis=1)
-    gaps = by_period @ (z * (is_taken - chances)[:, None])
-    slopes = np.linalg.solve(gram + SLOPE_PENALTY * np.eye(z.shape[1]), gaps[..., None])[..., 0]
-    return np.exp(np.tanh(np.vecdot(z, slopes[periods])))  # tanh bounds one step
+    m, k = columns.shape
+    expected = chances.T * weights
+    surprises = is_taken.T * weights - expected
+    totals = expected.sum(axis=1, keepdims=True) + TINY
+    means = expected @ columns / totals
+
+    # Σ p z zᵀ = Σ p x xᵀ − (Σ p) x̄ x̄ᵀ, so one product serves all the choices.
+    products = (columns[:, :, None] * columns[:, None, :]).reshape(m, k * k)
+    gram = (expected @ products).reshape(-1, k, k)
+    gram -= (totals * means)[:, :, None] * means[:, None, :]
+    gaps = surprises @ columns - surprises.sum(axis=1, keepdims=True) * means
+    slopes = np.linalg.solve(gram + SLOPE_PENALTY * np.eye(k), gaps[..., None])[..., 0]
+    return np.exp(np.tanh(columns @ slopes.T - np.vecdot(means, slopes)))  # tanh bounds one step
 
 
 def _changing_columns(data: FeaturedLog, *, surprises: np.ndarray) -> np.ndarray:
@@ -100,7 +104,7 @@ def _changing_columns(data: FeaturedLog, *, surprises: np.ndarray) -> np.ndarray
     z = np.column_stack([data.sample_x[:SLOPE_ROWS], open_actions[rows]])
     periods = period_codes(log)[rows]
     by_period = indicator_matrix(periods)
-    z -= (by_period @ z / np.maximum(np.bincount(periods), 1)[:, None])[periods]
+    z -= means_within(periods, z)
     errors = np.zeros(z.shape[1])
     for surprise in surprises[rows].T:
         parts = LevelSums.parts(z * surprise[:, None], z * z)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc
 
-from cme.data.circumstances import Periods
+from cme.data.periods import OUTCOME_LEVEL, mundlak_pvalue, stretches
 from cme.data.units import by_cluster
 from cme.nuisance.nuisances import Nuisances
 
-ACTION_LEVEL, OUTCOME_LEVEL = 1e-3, 1e-2  # both tests must reject
+ACTION_LEVEL = 1e-3  # of the first test; both must reject
 LONG_PERIODS = 8  # a slow drift is plainest in a few long periods, and a weekly cycle in short ones
 MOST_ACTIONS = 10  # the commonest are tested
 MOST_CELLS = 20_000_000  # rows × columns that are read
@@ -19,9 +19,8 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
     """Whether the actions change with the (n,) `times` beyond what the context explains, and the
     outcomes' (n, q) `residuals` change with them. NaN is a gap in either.
 
-    The second is Mundlak's test: given a row's own action, its period's share of each action should
-    say nothing of its outcome. It finds just the drift that would bias an answer. Its
-    errors are clustered by the log's groups.
+    The second is Mundlak's test, which finds just the drift that would bias an answer. Its errors
+    are clustered by the log's groups.
     """
     rows = _tested_rows(nuisances, ~np.isnan(times), n_outcomes=residuals.shape[1])
     if len(np.unique(times[rows])) < 2:
@@ -34,7 +33,7 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
     actions, surprises = actions[:, commonest], surprises[:, commonest]
     surprises = surprises - surprises.mean(axis=0)
 
-    short = Periods.check(times[rows], n_actions=nuisances.space.n_cells).codes
+    short = stretches(times[rows], n_actions=nuisances.space.n_cells)
     sizes = np.bincount(short)
     long = ((np.cumsum(sizes) - sizes) * LONG_PERIODS // len(rows))[short]
     scales = [short, np.unique(long, return_inverse=True)[1]]
@@ -43,7 +42,7 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
         means = by_cluster(surprises, periods) / np.bincount(periods)[:, None]
         if _action_pvalue(surprises, means, periods) * len(scales) > ACTION_LEVEL:
             continue
-        pvalue = _outcome_pvalue(residuals[rows], actions, shares=means[periods], groups=groups)
+        pvalue = mundlak_pvalue(residuals[rows], actions, shares=means[periods], groups=groups)
         if pvalue * len(scales) < OUTCOME_LEVEL:
             return True
     return False
@@ -64,19 +63,3 @@ def _action_pvalue(surprises: np.ndarray, means: np.ndarray, periods: np.ndarray
     variances = surprises.var(axis=0)
     statistics = np.bincount(periods) @ means**2 / np.where(variances > 0, variances, np.inf)
     return float(chdtrc(len(means) - 1, statistics.max()) * len(statistics))
-
-
-def _outcome_pvalue(
-    residuals: np.ndarray, actions: np.ndarray, *, shares: np.ndarray, groups: np.ndarray | None
-) -> float:
-    """A robust score test of each of the (n, K) `shares` in each outcome, given the `actions`."""
-    known = np.column_stack([np.ones(len(actions)), actions])
-    scores = []
-    for outcome in residuals.T:
-        seen = ~np.isnan(outcome)
-        both = np.column_stack([outcome, shares])[seen]
-        left = both - known[seen] @ np.linalg.lstsq(known[seen], both, rcond=None)[0]
-        products = by_cluster(left[:, :1] * left[:, 1:], None if groups is None else groups[seen])
-        errors = np.linalg.norm(products, axis=0)
-        scores += list(np.abs(products.sum(axis=0)) / np.where(errors > 0, errors, np.inf))
-    return float(2 * ndtr(-max(scores)) * len(scores))

@@ -64,16 +64,22 @@ def date_notation(column: pd.Series, values: np.ndarray) -> str | None:
     return None
 
 
-def recurring_cycles(column: pd.Series) -> dict[str, np.ndarray]:
-    """The `cycles` that vary in a column, and come round often enough. Only dates have any."""
+def date_seconds(column: pd.Series) -> np.ndarray | None:
+    """A column's `clock_seconds`, or None unless it holds dates."""
     if (kind := column_kind(column)) == "category":
-        return {}
+        return None
     values = as_floats(column, kind)
     notation = date_notation(column, values)
-    return _recurring(clock_seconds(column, values, notation)) if notation else {}
+    return clock_seconds(column, values, notation) if notation else None
 
 
-def _recurring(seconds: np.ndarray) -> dict[str, np.ndarray]:
+def recurring_cycles(column: pd.Series) -> dict[str, np.ndarray]:
+    """The `cycles` that vary in a column, and come round often enough. Only dates have any."""
+    seconds = date_seconds(column)
+    return {} if seconds is None else recurring_in(seconds)
+
+
+def recurring_in(seconds: np.ndarray) -> dict[str, np.ndarray]:
     """The `cycles` that recur in `clock_seconds`.
 
     The closest dates must lie within half a turn, so the firsts of the months have no weekdays.
@@ -107,7 +113,7 @@ class DateColumn(NumberColumn):
         """Adds the `column`'s cycles to `number`, its encoding so far, if it has any."""
         if not (notation := date_notation(column, values)):
             return number
-        if not (recurring := _recurring(clock_seconds(column, values, notation))):
+        if not (recurring := recurring_in(clock_seconds(column, values, notation))):
             return number
         return cls(**vars(number), cycles=tuple(recurring), notation=notation)
 

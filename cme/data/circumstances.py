@@ -1,51 +1,13 @@
-"""What the logging policy knew beside the context: the time, and which actions were open."""
+"""Which actions were open to each row."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike, flags
-from cme.data.times import as_times
 from cme.errors import Argument, InputError, Row
-
-ROWS_AN_ACTION, MOST_PERIODS = 10, 400  # finer times are merged into periods of at least this size
-
-
-@dataclass(frozen=True, eq=False)
-class Periods:
-    """`codes` numbers each row's period from 0, in order. `starts` holds each one's first time, and
-    `times` each row's own, as a number."""
-
-    codes: np.ndarray
-    starts: np.ndarray
-    times: np.ndarray
-
-    @classmethod
-    def check(cls, time: ColumnLike, n_actions: int) -> Periods:
-        """Each different time is a period, unless they hold too few rows."""
-        times, shown = as_times(time, "time")
-        _, first_rows, codes, counts = np.unique(
-            times, return_index=True, return_inverse=True, return_counts=True
-        )
-        least_size = max(ROWS_AN_ACTION * n_actions, len(times) // MOST_PERIODS)
-        if np.median(counts[codes]) < least_size:
-            # Neighbouring times are merged into periods of about √n rows.
-            size = max(least_size, int(len(times) ** 0.5))
-            rows_before = np.cumsum(counts) - counts
-            _, first_times, merged = np.unique(
-                rows_before // size, return_index=True, return_inverse=True
-            )
-            first_rows = first_rows[first_times]
-            codes = merged[codes]
-        return cls(codes=codes, starts=shown.to_numpy()[first_rows], times=times)
-
-    def __getitem__(self, rows: np.ndarray) -> Periods:
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Periods(codes, self.starts[used], self.times[rows])
 
 
 def allowed_table(allowed: ColumnLike, actions: np.ndarray, n_rows: int) -> np.ndarray:

@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from cme.data import columns, uniforms
-from cme.data.circumstances import Periods
 from cme.data.columns import ColumnLike, Label
 from cme.data.contents import SlateContents
 from cme.data.counts import People
@@ -18,6 +17,7 @@ from cme.data.given import Given, Sources, gather, group_codes, table_with
 from cme.data.heaps import confounding_heaps
 from cme.data.mistakes import find_mistakes
 from cme.data.nesting import adjusts_for_groups
+from cme.data.periods import Periods
 from cme.data.population import Population, digest_of, digest_rows, take_with_digest_rows
 from cme.data.table import Contexts, MemoryTable, TableLike, as_frame, is_dask
 from cme.errors import Argument, InputError

@@ -12,9 +12,10 @@ from cme.checks.size import few_rows
 from cme.compute.blocks import one_blas_thread
 from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.errors import Argument, InputError
-from cme.estimation.counterfactual import Counterfactual
+from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.estimation.functions import function_scores
-from cme.estimation.over_time import of_other_periods
+from cme.estimation.over_time import with_circumstances
+from cme.findings import Finding
 from cme.inference.bootstrap import draw_errors
 from cme.inference.scores import effective_size
 from cme.kernels import Kernel, standard_gaussians
@@ -26,6 +27,7 @@ from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 
 GRID_POINTS = 64  # of a CDF; between them it is interpolated to well within its error
 EVEN_MASS = 0.1  # added to each row's weight, so that the grid spans all the logged outcomes
+MISPLACED_ERRORS = 2.0  # standard errors of a CDF; with no drift, chance gives about 1
 TEST_LANDMARKS = 32  # of the test's outcome kernel: ample for power. Several outcomes get double
 TEST_TOLERANCE = 1e-4  # of that kernel's largest eigenvalue: fainter features are dropped
 ROUNDING = 1e-14  # a smaller statistic is 0, as when a policy is tested against itself
@@ -42,9 +44,12 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
     y = nuisances.outcome.y
     seed = nuisances.settings.seed
     rows = np.flatnonzero(nuisances.outcome.seen * nuisances.log.weights)
+    is_binary = not np.any((y[rows] > y[rows].min()) & (y[rows] < y[rows].max()))
+    if not is_binary:
+        answers = [_over_all_periods(each) for each in answers]
     weights = np.abs([each.weights[rows] for each in answers]).sum(axis=0)
     grid = _grid(y[rows], weights)
-    if len(grid) <= 2:  # the mean says it all, and has the better outcome model
+    if is_binary:  # the mean says it all, and has the better outcome model
         cdfs = [(grid[-1] - each.scores) / (np.ptp(grid) or 1.0) for each in answers]
     else:
         cdfs = function_scores(answers, partial(_at_most, grid[:-1]), y)
@@ -56,13 +61,9 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
         heights = np.atleast_1d(cdf.mean)[:n_steps]
         noise = draw_errors(np.c_[cdf.terms], seed)[:, :n_steps]
         doubts = []
-        if len(grid) > 2:
-            logged = np.searchsorted(ordered, grid[:-1], side="right") / len(ordered)
-            doubts = of_other_periods(
-                change=float(np.abs(heights - logged).max()),
-                shift=_period_shift(each),
-                error=float(noise.std(axis=0).max()),
-            )
+        if not is_binary:
+            error = float(noise.std(axis=0).max())
+            doubts = _of_other_periods(each, grid[:-1], heights, error=error)
         checks = _diagnostics(each).with_findings(doubts)
         found.append(
             OutcomeDistribution(
@@ -76,19 +77,54 @@ def _diagnostics(answer: Counterfactual) -> Diagnostics:
     """An answer's, with the effective size of the weights that a dose's distribution uses."""
     if answer.moves is None:
         return answer.diagnostics
-    weights = answer.weights_for_functions
-    checks = replace(answer.diagnostics, effective_sample_size=effective_size(weights))
+    return _with_size_of(answer.weights_for_functions, answer.diagnostics)
+
+
+def _with_size_of(weights: np.ndarray, diagnostics: Diagnostics) -> Diagnostics:
+    """The diagnostics, with the effective size of other (n,) weights."""
+    checks = replace(diagnostics, effective_sample_size=effective_size(weights))
     return checks.with_findings(few_rows(weights)) if checks.reliable else checks
 
 
-def _period_shift(answer: Counterfactual) -> float:
-    """The periods' mean level under an answer's weights, less that in its population, in standard
-    deviations of the residual."""
+def _over_all_periods(answer: Counterfactual) -> Counterfactual:
+    """The answer again, with its periods counting alike if the log can bear that.
+
+    An action may add as much to the mean in every period. What it adds to a CDF still changes with
+    the outcome's level and spread, so some periods cannot speak for the others.
+    """
+    nuisances = answer.nuisances
+    if nuisances.log.periods is None or answer.period_weights is None:
+        return answer
+    questions = with_circumstances(nuisances, [answer.question], evenly=True)
+    [even] = counterfactuals(nuisances, questions)
+    checks = _with_size_of(even.weights, answer.diagnostics)
+    return replace(even, question=answer.question, diagnostics=checks)
+
+
+def _of_other_periods(
+    answer: Counterfactual, grid: np.ndarray, cdf: np.ndarray, *, error: float
+) -> list[Finding]:
+    """A finding if an answer's `cdf` on a `grid` leans too much on other actions' rows.
+
+    Where periods hardly show the target's action, their offsets move the CDF by c(t). That is
+    measured on the logged outcomes, but the target's have the same rank at another t'. So the CDF
+    is off by about c(t) − c(t'), which is judged against its largest standard `error`.
+    """
     outcome = answer.nuisances.outcome
     if answer.nuisances.log.periods is None:
-        return 0.0
-    shift = np.mean((answer.weights - answer.weights_with_offsets) * outcome.offsets)
-    return float(shift / (outcome.residuals[outcome.seen].std() or 1.0))
+        return []
+    rows = np.flatnonzero(outcome.seen)
+    rows = rows[np.argsort(outcome.y[rows])]
+    moves = np.cumsum((answer.weights_with_offsets - answer.weights)[rows]) / len(outcome.y)
+    at_same_value = np.searchsorted(outcome.y[rows], grid, side="right") - 1
+    at_same_rank = (np.clip(cdf, 0, 1) * (len(rows) - 1)).astype(int)
+    if np.abs(moves[at_same_value] - moves[at_same_rank]).max() <= MISPLACED_ERRORS * error:
+        return []
+    problem = (
+        "Some periods hardly show an action, and the outcome's level or spread is different there. "
+        "A mean allows for that, but the log cannot show the whole distribution in those periods."
+    )
+    return [Finding("uneven_periods", problem)]
 
 
 def _grid(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -112,6 +148,11 @@ def _at_most(grid: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def embedding(answer: Counterfactual) -> Embedding:
+    """The kernel mean embedding of the outcomes under an answer."""
+    return _weighted_outcomes(_over_all_periods(answer))
+
+
+def _weighted_outcomes(answer: Counterfactual) -> Embedding:
     """Σ wᵢ k(yᵢ, ·) / n: the balancing weights on the logged outcomes, all columns together."""
     log = answer.nuisances.log
     if np.any(log.seen != log.seen[:, :1]):
@@ -132,7 +173,7 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     """
     log = first.nuisances.log
     seed = first.nuisances.settings.seed
-    witness = embedding(first) - embedding(second)
+    witness = _weighted_outcomes(first) - _weighted_outcomes(second)
 
     # The features of every bandwidth, side by side.
     rank = TEST_LANDMARKS * (2 if log.y.shape[1] > 1 else 1)

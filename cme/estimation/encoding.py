@@ -15,12 +15,13 @@ import numpy as np
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import POOLING_KERNELS, slate_array
 from cme.compute.blocks import one_blas_thread
-from cme.data.circumstances import Periods, allowed_table, refuse_closed
+from cme.data.circumstances import allowed_table, refuse_closed
 from cme.data.columns import ColumnLike, combined, is_dask, outcomes, title
 from cme.data.contents import SlateContents
 from cme.data.given import Given
 from cme.data.log import Log
 from cme.data.partitions import DaskTable
+from cme.data.periods import Periods
 from cme.data.table import Contexts, TableLike
 from cme.errors import Argument, InputError
 
@@ -105,7 +106,9 @@ def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
             )
             raise InputError(Argument(name), problem)
     if given.time is not None:
-        log = replace(log, periods=Periods.check(given.time, space.n_cells))
+        y = np.where(log.seen, log.y, np.nan)
+        periods = Periods.check(given.time, action=log.action, y=y, weights=log.weights)
+        log = replace(log, periods=periods)
     if given.allowed is not None and isinstance(space, Discrete):
         allowed = allowed_table(given.allowed, space.levels, log.n_rows)
         is_closed = ~allowed[np.arange(log.n_rows), log.action]

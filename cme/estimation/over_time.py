@@ -11,7 +11,7 @@ from scipy.special import bdtr
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.findings import Finding
-from cme.inference.scores import Scores
+from cme.inference.scores import Scores, effective_size
 from cme.nuisance.circumstances import (
     action_counts,
     normalised,
@@ -26,31 +26,60 @@ from cme.nuisance.support import STRAY_ROWS
 NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
 CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred times
 LACKING_LEVEL = 1e-3  # the chance of so few outcomes in a period, below which it is no accident
+EVEN_ROWS, EVEN_SHARE = 100, 0.25
+"""Even periods must leave so many effective rows, or this share of those under uneven ones."""
 ASKED_SHARE = 0.02  # an action with less of a policy's mass need not be told from its period
 
 
-def with_circumstances(nuisances: Nuisances, questions: Sequence[Question]) -> list[Question]:
+def with_circumstances(
+    nuisances: Nuisances, questions: Sequence[Question], *, evenly: bool = False
+) -> list[Question]:
     """The questions, starting from propensities that know the period and the open actions. All
-    share one weight for each period, so that a drift cancels in their differences."""
+    share one weight for each period, so that a drift cancels in their differences.
+
+    With `evenly`, all the periods that show the actions count alike, if that leaves enough
+    effective rows. So they do for an effect on the treated or the like, whose population itself
+    says how much each period counts.
+    """
     log = nuisances.log
-    chances = nuisances.logged_propensities * nuisances.recorded_shares
-    inverse = normalised(log, nuisances.outcome.seen / chances)
+    recorded = nuisances.outcome.seen / nuisances.recorded_shares
+    inverse = normalised(log, recorded / nuisances.logged_propensities)
+    questions = [
+        replace(each, inverse=inverse if each.may_estimate else each.inverse * recorded)
+        for each in questions
+    ]
     by_period = np.ones(log.n_rows)
     if log.periods is not None:
         squares = sum(_masses(nuisances, question, power=2) for question in questions)
         by_period = period_weights(log, np.asarray(squares), inverse)
         if not by_period.any():  # no period shows all the actions that are asked about
             by_period = np.ones(log.n_rows)
+        elif evenly or not questions[0].may_estimate:
+            by_period = _evened(nuisances, questions, by_period)
     return [
         replace(
             question,
             rows=question.rows * by_period,
-            inverse=inverse if question.may_estimate else question.inverse,
             penalty=ESTIMATED_PENALTY,
             period_weights=by_period,
         )
         for question in questions
     ]
+
+
+def _evened(
+    nuisances: Nuisances, questions: Sequence[Question], by_period: np.ndarray
+) -> np.ndarray:
+    """(n,), of mean 1: the same weight for all the periods that count in `by_period`. Where that
+    would leave a question too few effective rows, as in a bandit's log, it is `by_period`."""
+    log = nuisances.log
+    even = (by_period > 0) / np.average(by_period > 0, weights=log.weights)
+    for question in questions:
+        start = question.rows * question.inverse * _masses(nuisances, question, power=1)[log.action]
+        enough = min(EVEN_ROWS, EVEN_SHARE * effective_size(start * by_period))
+        if effective_size(start * even) < enough:
+            return by_period
+    return even
 
 
 def _masses(nuisances: Nuisances, question: Question, *, power: int) -> np.ndarray:
@@ -93,23 +122,6 @@ def unrecorded_periods(nuisances: Nuisances, question: Question) -> list[Gap]:
     share = float(np.mean(population.weights * is_lacking[log.periods.codes]))
     what = "fall in periods whose outcomes are almost never recorded"
     return [Gap.of_missing_outcomes(share, MAX_UNSUPPORTED, what)]
-
-
-def of_other_periods(*, change: float, shift: float, error: float) -> list[Finding]:
-    """A finding if what the target does to a CDF cannot be carried over from the periods that count
-    most to the others.
-
-    It does so `shift` standard deviations from where it would in the whole log. That moves the CDF
-    by about shift × `change`, where the change is the CDF's largest gap from the log's own. `error`
-    is the CDF's largest standard error.
-    """
-    if abs(shift) * change <= error:
-        return []
-    problem = (
-        "The outcome drifts far from its level in the periods that show the actions evenly. A mean "
-        "allows for that, but the log cannot show the whole distribution in the other periods."
-    )
-    return [Finding("uneven_periods", problem)]
 
 
 def changing_effect(

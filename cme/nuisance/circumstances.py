@@ -2,10 +2,10 @@
 
 A policy's context holds neither. They enter the outcome as an offset,
 
-    y = m(x, a) + α(period) + γᵀ(open actions),
+    y = m(x, a) + α(period) + γᵀz,
 
-and the propensities as a factor for each period and action: see `raking`. Either one is enough if
-it is right.
+where z marks the open actions, and holds any of the calendar's waves. They enter the propensities
+as a factor for each period and action: see `raking`. Either one is enough if it is right.
 """
 
 from __future__ import annotations
@@ -38,26 +38,26 @@ def action_counts(log: Log) -> np.ndarray:
 
 
 def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """α(period) + γᵀ(open actions) for each row, (n,) and of mean 0.
+    """α(period) + γᵀz for each row, (n,) and of mean 0.
 
-    They come from the weighted least-squares fit of the (n,) `values` on the period, the open
-    actions and the action. The action is among the regressors so that its effect stays out.
+    They come from the weighted least-squares fit of the (n,) `values` on the period, z and the
+    action. The action is among the regressors so that its effect stays out.
     """
     periods = period_codes(log)
-    actions, open_actions = _indicators(log)
+    actions, z = _regressors(log)
     n_actions = len(actions)
 
     # The slopes, from the differences within periods.
-    within = np.column_stack(actions + open_actions).astype(float)
+    within = np.column_stack(actions + z).astype(float)
     within -= means_within(periods, within, weights)
     weighted = within.T * weights
     slopes = Ridge.factor(weighted @ within, PENALTY).solve(weighted @ values)
     gamma = slopes[n_actions:]
-    by_open = sum(slope * is_open for slope, is_open in zip(gamma, open_actions, strict=True))
+    by_z = sum(slope * column for slope, column in zip(gamma, z, strict=True))
 
     # α is each period's mean of what the slopes leave.
-    remaining = values - slopes[log.action] - by_open
-    offset = means_within(periods, remaining, weights) + by_open
+    remaining = values - slopes[log.action] - by_z
+    offset = means_within(periods, remaining, weights) + by_z
     return offset - np.average(offset, weights=log.weights)
 
 
@@ -66,25 +66,26 @@ def offset_weights(log: Log, gap: np.ndarray, weights: np.ndarray) -> np.ndarray
 
         Σ uᵢ vᵢ = Σ gapᵢ · offsets(v)ᵢ,    whatever the values v.
 
-    u has the gap's total in each period and where each action is open, and none in any action.
+    u has the gap's total in each period and along each column of z, and none in any action.
     """
     periods = period_codes(log)
-    actions, open_actions = _indicators(log)
+    actions, z = _regressors(log)
     totals = np.maximum(np.bincount(periods, weights), TINY)
     by_period = weights * (np.bincount(periods, gap) / totals)[periods]
 
-    within = np.column_stack(actions + open_actions).astype(float)
+    within = np.column_stack(actions + z).astype(float)
     within -= means_within(periods, within, weights)
     lacking = [-by_period @ each for each in actions]
-    lacking += [(gap - by_period) @ each for each in open_actions]
+    lacking += [(gap - by_period) @ each for each in z]
     slopes = Ridge.factor((within.T * weights) @ within, PENALTY).solve(np.array(lacking))
     return by_period + weights * (within @ slopes)
 
 
-def _indicators(log: Log) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each action, (n,): whether a row got it and, if that was given, whether it was open."""
+def _regressors(log: Log) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Two lists of (n,) columns: the indicators of the actions, and z."""
     actions = [log.action == action for action in range(int(log.action.max()) + 1)]
-    return actions, [] if log.allowed is None else list(log.allowed.T)
+    open_actions = [] if log.allowed is None else list(log.allowed.T)
+    return actions, open_actions + ([] if log.periods is None else list(log.periods.waves.T))
 
 
 def normalised(log: Log, inverse: np.ndarray) -> np.ndarray:

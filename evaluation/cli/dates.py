@@ -22,13 +22,11 @@ from evaluation.report.text.basis import UNUSED_DATE
 
 FOLLOW_UP_EXPLAINED = 0.7
 """Two dates bound the follow-up if the time between them explains so much of its variance."""
-ADD_TO_CONTEXT = "Add it to --context"
 
 
 def has_dates_to_check(log: LoadedLog) -> bool:
     """Whether `with_date_checks` could find anything, so that it is worth a fit."""
-    time = _time_with_periods_only(log)
-    return bool(_dates(log) or (time and recurring_cycles(log.frame[time])))
+    return bool(_dates(log))
 
 
 def with_date_checks(log: LoadedLog, fit: Outcomes) -> LogColumns:
@@ -77,17 +75,11 @@ def _dates(log: LoadedLog) -> dict[str, np.ndarray]:
     return dates
 
 
-def _time_with_periods_only(log: LoadedLog) -> str | None:
-    """The column of --time, unless it is in the context too. Its periods follow a trend, but not a
-    cycle that is shorter than they are."""
-    return None if log.roles.time in log.roles.context else log.roles.time
-
-
 @dataclass(frozen=True)
 class _DateCheck:
     """Tests whether a date moves both the action of a `fit` and the outcome's (n, q) `residuals`.
 
-    `cause` names that action. `takes_time` is whether --time could fix a trend.
+    `cause` names that action. `takes_time` is whether --time could adjust for a date.
     """
 
     fit: Nuisances
@@ -96,29 +88,27 @@ class _DateCheck:
     takes_time: bool = False
 
     def of(self, log: LoadedLog, dates: Mapping[str, np.ndarray]) -> LogColumns:
-        """The log's columns, with at most one doubt for each of the unused `dates`, given as ranks,
-        and one for --time."""
+        """The log's columns, with at most one doubt for each of the unused `dates`, given as
+        ranks."""
         doubts = []
         for name, ranks in dates.items():
-            doubts += self._trend(name, ranks) or self._cycle(name, log.frame[name])
-        if (time := _time_with_periods_only(log)) and time not in dates:
-            doubts += self._cycle(time, log.frame[time])
+            takes_time = self.takes_time and not np.isnan(ranks).any()
+            remedy = f"Pass --time {name!r}" if takes_time else "Add it to --context"
+            doubts += self._trend(name, ranks, remedy) or self._cycle(name, log.frame[name], remedy)
         return replace(log.columns, unused_dates=list(dates), doubts=doubts)
 
-    def _trend(self, name: str, ranks: np.ndarray) -> list[Finding]:
+    def _trend(self, name: str, ranks: np.ndarray, remedy: str) -> list[Finding]:
         """A doubt, if both change along the rows' (n,) `ranks` in time."""
         if not moves_both(self.fit, ranks, self.residuals):
             return []
-        takes_time = self.takes_time and not np.isnan(ranks).any()
-        remedy = f"Pass --time {name!r}" if takes_time else ADD_TO_CONTEXT
         return [self._doubt(name, what="the column", change="trend", remedy=remedy)]
 
-    def _cycle(self, name: str, column: pd.Series) -> list[Finding]:
+    def _cycle(self, name: str, column: pd.Series, remedy: str) -> list[Finding]:
         """A doubt, if both change with a cycle in a column of dates, such as the time of day."""
         for cycle, places in recurring_cycles(column).items():
             if moves_both(self.fit, places, self.residuals):
                 what = f"the {cycle} in the column"
-                return [self._doubt(name, what=what, change="cycle", remedy=ADD_TO_CONTEXT)]
+                return [self._doubt(name, what=what, change="cycle", remedy=remedy)]
         return []
 
     def _doubt(self, name: str, *, what: str, change: str, remedy: str) -> Finding:

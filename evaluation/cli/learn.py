@@ -179,7 +179,7 @@ class LearnCommand(PolicyCommand):
         """The log's columns, with any doubts about its unused dates. The learner has no fit to all
         the rows, so the check gets a quick one of its own."""
         columns = log.columns
-        if not (log.roles.unused_dates or log.roles.time):
+        if not log.roles.unused_dates:
             return columns
         from cme import PolicyEvaluator
         from evaluation.cli.dates import has_dates_to_check, with_date_checks

@@ -123,3 +123,64 @@ def test_an_effect_that_fades_after_a_ramp_up_is_marked(later):
     low, high = effect.interval()
     assert effect.reliable == (low < added.mean() < high) == (later == 0.5)
     assert effect.diagnostics.codes <= {"changing_effect"}
+
+
+def scattered(n_days, n=6000):
+    """Random times from a Monday on, with the day's number."""
+    seconds = np.random.default_rng(1).integers(n_days * 86_400, size=n)
+    return pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"), seconds // 86_400
+
+
+STAMPS, DAYS = scattered(700)
+IS_WEEKEND, IS_EVENING = DAYS % 7 > 4, STAMPS.hour >= 16
+BUSY_TIMES = {
+    "weekends": (STAMPS.normalize(), IS_WEEKEND),
+    "weekends of numbered days": (DAYS, IS_WEEKEND),
+    "evenings": (STAMPS, IS_EVENING),
+    "evenings in text with an offset": (STAMPS.strftime("%Y-%m-%dT%H:%M+09:00"), IS_EVENING),
+    "weekend evenings": (STAMPS, IS_WEEKEND & IS_EVENING),
+    "a smooth day": (STAMPS, np.sin(np.pi * STAMPS.hour.to_numpy() / 24)),
+    "days at random": (STAMPS, np.random.default_rng(2).integers(2, size=700)[DAYS]),
+}
+
+
+@pytest.mark.parametrize("name", BUSY_TIMES)
+def test_times_that_move_both_within_a_stretch_of_days(name):
+    (time, busy), rng = BUSY_TIMES[name], np.random.default_rng(0)
+    t = rng.random(len(time)) < 0.3 + 0.45 * busy
+    y = 0.2 * t + 2 * busy + rng.normal(size=len(time))
+    found = TreatmentEffect(random_state=0).fit(None, y, t, time=time).effect_
+    assert found.reliable and abs(found.value - 0.2) < 2.5 * found.stderr < 0.1
+
+
+def test_an_offer_that_only_weekends_get_cannot_be_told_from_them():
+    y = IS_WEEKEND + np.random.default_rng(0).normal(size=len(DAYS))
+    found = TreatmentEffect(random_state=0).fit(None, y, IS_WEEKEND, time=STAMPS).effect_
+    assert not found.reliable and "no_overlap" in found.diagnostics.codes
+
+
+def test_arms_that_are_dealt_in_turn_follow_no_calendar():
+    row = np.arange(2400)
+    y = row % 2 + np.random.default_rng(0).normal(size=len(row))
+    found = TreatmentEffect(random_state=0).fit(None, y, row % 2, time=row).effect_
+    assert found.reliable and abs(found.value - 1) < 2.5 * found.stderr < 0.11
+
+
+@pytest.mark.parametrize("late_share", [0.9, 1.0])
+def test_quantiles_in_a_ramp_up_whose_spread_grows(late_share):
+    """The treatment adds 1 to everyone. With no late controls, the log cannot show that."""
+    rng, day = np.random.default_rng(0), np.arange(30_000) % 30
+    t = rng.random(len(day)) < np.where(day < 10, 0.5, late_share)
+    y = t + np.where(day < 10, 1, 3) * rng.normal(size=len(day))
+    table = TreatmentEffect(random_state=0).fit(None, y, t, time=day).quantile_effects([0.1, 0.5])
+    is_held = abs(table.effect - 1) < 3 * table.stderr
+    assert is_held.all() == table.reliable.all() == table.reliable.any() == (late_share < 1)
+
+
+@pytest.mark.parametrize("estimand", ["att", "atc"])
+def test_an_effect_that_grows_is_averaged_over_the_arm_s_own_days(estimand):
+    x, day, t, y = ramp(0)
+    added = 0.2 + 0.1 * day
+    found = TreatmentEffect(estimand, random_state=0).fit(x, y + t * 0.1 * day, t, time=day).effect_
+    truth = added[t == (estimand == "att")].mean()
+    assert found.reliable and abs(found.value - truth) < 2.5 * found.stderr < 0.08

@@ -62,7 +62,7 @@ def test_a_date_that_moves_both_spoils_the_answer(form):
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.parquet", "coded.csv"])
-def test_a_time_of_day_that_moves_both_spoils_the_answer_until_it_is_context(name):
+def test_a_time_of_day_that_moves_both_spoils_the_answer_until_it_is_named(name):
     rng = np.random.default_rng(0)
     sent = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300 * 24, size=N), "h")
     is_new = rng.random(N) < np.where(sent.hour < 8, 0.8, 0.3)
@@ -70,11 +70,11 @@ def test_a_time_of_day_that_moves_both_spoils_the_answer_until_it_is_context(nam
     log["y"] = rng.normal(size=N) + 2 * (sent.hour < 8)
     if name == "coded.csv":
         log["sent"] = sent.strftime("%Y%m%d%H")
-    for flags in "", "--time sent":
-        assert "unused_date" in effect(log, flags, name)["codes"]
-    flags = "--treatment arm --outcome y --context sent --quantiles="
-    found = result_of(f"effect {name} {flags}".split())["effects"][0]
-    assert found["reliable"] and found["interval"][0] < 0 < found["interval"][1]
+    assert "unused_date" in effect(log, name=name)["codes"]
+    for flag in "--randomized --time", "--context":
+        flags = f"--treatment arm --outcome y {flag} sent --quantiles="
+        found = result_of(f"effect {name} {flags}".split())["effects"][0]
+        assert found["reliable"] and found["interval"][0] < 0 < found["interval"][1]
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
@@ -105,8 +105,9 @@ def test_an_unused_date_is_checked_on_the_clock_of_each_row():
     log = pd.DataFrame({"arm": np.where(is_new, "new", "control")})
     log["sent"] = sent.strftime("%Y-%m-%dT%H:%M") + offsets
     log["y"] = rng.normal(size=N) + 2 * (sent.hour < 8)
-    for flags in "", "--time sent":
-        assert "unused_date" in effect(log, flags)["codes"]
+    assert "unused_date" in effect(log)["codes"]
+    found = effect(log, "--time sent")
+    assert found["reliable"] and found["interval"][0] < 0 < found["interval"][1]
 
 
 def test_a_date_that_moves_one_or_is_ignored_does_not():

@@ -345,7 +345,9 @@ class TreatmentEffect(BaseEstimator):
         level = float(check_level(level))
         under_treatment, under_control = self.distributions(treatment, control, outcome).values()
         diagnostics = self.effect(treatment, control, outcome).diagnostics
-        diagnostics = diagnostics.merged(under_treatment.diagnostics)
+        diagnostics = diagnostics.merged(under_treatment.diagnostics).merged(
+            under_control.diagnostics
+        )
         return quantile_table(
             under_treatment, under_control, q=q, level=level, diagnostics=diagnostics
         )

@@ -76,6 +76,7 @@ def _with_score_checks(result: Estimate, *, sides: list[Counterfactual]) -> Esti
     if timed := [side for side in sides if side.period_weights is not None]:
         findings += changing_effect(
             timed[0].nuisances,
+            timed[0].question,
             weights=Analysis(*timed).weights,
             by_period=np.asarray(timed[0].period_weights),
             error=scores.sampling_error,

@@ -24,7 +24,7 @@ from cme.nuisance.question import ESTIMATED_PENALTY, Question
 from cme.nuisance.support import STRAY_ROWS
 
 NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
-CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred times
+CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred tests
 LACKING_LEVEL = 1e-3  # the chance of so few outcomes in a period, below which it is no accident
 EVEN_ROWS, EVEN_SHARE = 100, 0.25
 """Even periods must leave so many effective rows, or this share of those under uneven ones."""
@@ -125,23 +125,47 @@ def unrecorded_periods(nuisances: Nuisances, question: Question) -> list[Gap]:
 
 
 def changing_effect(
-    nuisances: Nuisances, *, weights: np.ndarray, by_period: np.ndarray, error: float
+    nuisances: Nuisances,
+    question: Question,
+    *,
+    weights: np.ndarray,
+    by_period: np.ndarray,
+    error: float,
 ) -> list[Finding]:
     """A finding if an action adds more, or less, in the periods that count least.
 
     An estimate has the (n,) `weights` w and the sampling `error`, and its periods weigh v. If they
     all counted alike, it would move by the mean of (w / v − w) × residual. That is 0 apart from
-    chance, unless the effect changes over time.
+    chance, unless the effect changes over time. The move is measured again from the effect's
+    trend, which also reaches the periods that do not count at all.
     """
-    evened = with_even_periods(weights, by_period)
-    move = Scores((evened - weights) * nuisances.outcome.residuals, nuisances.log.units)
-    if abs(move.mean) <= max(CHANGE_ERRORS * move.sampling_error, error):
+    log = nuisances.log
+    if log.periods is None:
+        return []
+    population = question.population if nuisances.data.is_log(question.population) else log
+    along_trend = _along_trend(log.periods.times, population.weights, by_period=by_period)
+    changes = with_even_periods(weights, by_period) - weights, weights * along_trend
+    moves = [Scores(change * nuisances.outcome.residuals, log.units) for change in changes]
+    if all(abs(move.mean) <= max(CHANGE_ERRORS * move.sampling_error, error) for move in moves):
         return []
     problem = (
         "What an action adds changes over time, so the periods that show the actions evenly do not "
         "speak for the others. Fit each stretch of time by itself."
     )
     return [Finding("changing_effect", problem)]
+
+
+def _along_trend(times: np.ndarray, population: np.ndarray, *, by_period: np.ndarray) -> np.ndarray:
+    """(n,): the factor (t − t̄) Δ / Var(t), which turns a mean into Δ times its slope in the time t.
+
+    t̄ and Var(t) are those of the `population` as its periods count. Δ is its own mean time less t̄.
+    """
+    counted = population * by_period
+    if not counted.any() or np.ptp(times[counted > 0]) == 0:
+        return np.zeros(len(times))
+    centred = times - np.average(times, weights=counted)
+    variance = np.average(centred**2, weights=counted)
+    return np.asarray(centred * np.average(centred, weights=population) / variance)
 
 
 def period_notes(nuisances: Nuisances, question: Question) -> list[str]:

@@ -184,3 +184,12 @@ def test_an_effect_that_grows_is_averaged_over_the_arm_s_own_days(estimand):
     found = TreatmentEffect(estimand, random_state=0).fit(x, y + t * 0.1 * day, t, time=day).effect_
     truth = added[t == (estimand == "att")].mean()
     assert found.reliable and abs(found.value - truth) < 2.5 * found.stderr < 0.08
+
+
+@pytest.mark.parametrize("growth", [0.0, 0.05])
+def test_a_trend_in_the_effect_is_not_carried_past_a_full_launch(growth):
+    rng, day = np.random.default_rng(0), np.arange(6000) % 30
+    t = rng.random(6000) < np.where(day < 15, 0.5, 1)
+    y = t * growth * day + rng.normal(size=6000)
+    found = TreatmentEffect("att", random_state=0).fit(None, y, t, time=day).effect_
+    assert found.diagnostics.codes == ({"changing_effect"} if growth else set())

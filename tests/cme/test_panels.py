@@ -320,11 +320,11 @@ def test_units_whose_outcomes_vanish_at_their_start_are_attrition():
 def test_gaps_that_follow_the_context_are_balanced():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1_500, 2))
-    unit, time = np.indices((1_500, 4)).reshape(2, -1)
+    unit, time = np.indices((1_500, 10)).reshape(2, -1)
     is_treated = (rng.random(1_500) < expit(0.5 * x[:, 0]))[unit]
-    is_on = is_treated & (time >= 2)
-    y = 2 * x[unit, 0] * time + x[unit, 1] * (time >= 2) + is_on + 0.3 * rng.normal(size=6_000)
-    y[~is_treated & (rng.random(6_000) > expit(1.5 * x[unit, 1]))] = np.nan
+    is_on = is_treated & (time >= 5)
+    y = 0.6 * x[unit, 0] * time + x[unit, 1] * (time >= 5) + is_on + 0.3 * rng.normal(size=15_000)
+    y[~is_treated & (rng.random(15_000) > expit(1.5 * x[unit, 1]))] = np.nan
     found = PanelEffect(random_state=0).fit(x[unit], y, is_on, unit, time).effect_
     assert found.value == pytest.approx(1, abs=0.1) and found.reliable
 

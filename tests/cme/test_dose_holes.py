@@ -58,6 +58,15 @@ def test_a_hole_may_be_slanted_or_between_a_groups_doses_but_a_tail_is_none():
     assert not lacking(x, 2 * x[:, 0] + rng.normal(size=n), 2).any()
 
 
+def test_a_flat_dose_where_the_log_gives_a_few_amounts_a_kilogram():
+    rng = np.random.default_rng(3)
+    kg = rng.normal(75, 15, 5000).clip(40)
+    dose = kg * rng.choice([1, 1.5, 2], len(kg))
+    distance = np.abs(np.outer(kg, [1, 1.5, 2]) - 110).min(axis=1)
+    found = lacking((kg[:, None] - 75) / 15, dose, 110)
+    assert found[distance > 10].mean() > 0.5 and found[distance < 3].mean() < 0.05
+
+
 @pytest.mark.parametrize(
     ("policy", "logged", "response", "group", "most"),
     [

@@ -21,6 +21,8 @@ from cme.nuisance.holes.search import Holes
 N_RANGES = 8  # with more, each has too few rows to show a small hole
 END_SHARE = 0.005  # of the doses at either end, which do not stretch the ranges
 MOST_COLUMNS = 6  # searched for each range, since there are so many searches
+STEP_ROWS = 150  # in one step of a sloping hole: enough to show where its doses end
+MOST_STEPS = 8
 STRAY_DOSES = 3  # an empty range ends at so many of a hole's doses, as its edge may be a little off
 REACH = 0.1  # in standard deviations: a dose so near to the end of an empty range counts as tried
 
@@ -28,12 +30,19 @@ REACH = 0.1  # in standard deviations: a dose so near to the end of an empty ran
 @dataclass(frozen=True, eq=False)
 class DoseHole:
     """The `contexts` in which one `dimension` of the dose is never within the closed `span`.
-    `logged` holds the sorted doses that rows with those contexts did get."""
+    `logged` holds the sorted doses that rows with those contexts did get. The contexts are
+    kept `within` a range (low, high] of the column that bounds them."""
 
     contexts: Holes
     dimension: int
     span: tuple[float, float]
     logged: np.ndarray
+    within: tuple[float, float] = (-np.inf, np.inf)
+
+    def contains(self, x: np.ndarray) -> np.ndarray:
+        """(n,): which of the contexts x (n, d) lie in it."""
+        values, (low, high) = x[:, self.contexts.column], self.within
+        return np.asarray(self.contexts.contain(x) & (low < values) & (values <= high))
 
     def ends(self, n_rows: int) -> tuple[float, float]:
         """The open range about the `span` that ends at the `n_rows`-th logged dose on each side.
@@ -93,6 +102,7 @@ class DoseHoles:
             _Range(j, *ends) for j, dose in enumerate(doses.T) for ends in pairwise(_cuts(dose))
         ]
         each = _convincing([one for found in map_blocks(search, parts, Backend()) for one in found])
+        each = [part for hole in each for part in _in_steps(hole, x, doses[:, hole.dimension])]
         return cls(each, inside=_inside(each, x))
 
     def contain(self, x: np.ndarray) -> np.ndarray:
@@ -161,8 +171,28 @@ def _convincing(candidates: list[_Candidate]) -> list[DoseHole]:
     return [each.hole for each in kept]
 
 
+def _in_steps(hole: DoseHole, x: np.ndarray, dose: np.ndarray) -> list[DoseHole]:
+    """The hole, cut along its column into steps that each have their own empty range. A limit may
+    slope, as one per kilogram does, and then only the rows at the edge come near the hole's end."""
+    is_other = (dose < hole.span[0]) | (hole.span[1] < dose)
+    rows = hole.contains(x) & is_other
+    values, dose = x[rows, hole.contexts.column], dose[rows]
+    n_steps = np.clip(len(values) // STEP_ROWS, 1, MOST_STEPS)
+    cuts = np.unique(np.quantile(values, np.arange(1, n_steps) / n_steps, method="lower")).tolist()
+    steps = []
+    for low, high in pairwise([-np.inf, *cuts, np.inf]):
+        logged = np.sort(dose[(low < values) & (values <= high)])
+        steps.append(replace(hole, logged=logged, within=(low, high)))
+    if min(len(step.logged) for step in steps) < STEP_ROWS / 2:  # the column has many ties
+        return [hole]
+    low, high = hole.ends(STRAY_DOSES)
+    lows, highs = np.transpose([step.ends(STRAY_DOSES) for step in steps])
+    is_sloping = lows.min() < low - 2 * REACH or highs.max() > high + 2 * REACH
+    return steps if is_sloping else [hole]
+
+
 def _inside(holes: list[DoseHole], x: np.ndarray) -> np.ndarray:
-    masks = [hole.contexts.contain(x) for hole in holes]
+    masks = [hole.contains(x) for hole in holes]
     return np.array(masks, dtype=bool).reshape(len(holes), len(x)).T
 
 

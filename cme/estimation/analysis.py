@@ -33,9 +33,6 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
     """The mean of the difference in two answers' scores. A heavy tail or a bias that they share
     cancels, so it is the difference whose scores are checked."""
     change = _unchecked(policy, name) - _unchecked(baseline, name)
-    if policy.nuisances.log.contents is not None:
-        findings = unseen_change(_sampled_slates(policy), _sampled_slates(baseline))
-        change = replace(change, diagnostics=change.diagnostics.with_findings(findings))
     return _with_score_checks(replace(change, name=name), sides=[policy, baseline])
 
 
@@ -99,7 +96,7 @@ class Analysis:
 
     def findings(self) -> list[Finding]:
         """What is amiss in a difference, though it is in neither side: a lack of overlap among the
-        few decisions in which they differ."""
+        few decisions in which they differ, or slates that differ in ways the model cannot see."""
         if self.baseline is None:
             return []
         sides = self.policy, self.baseline
@@ -111,7 +108,10 @@ class Analysis:
             if not side.is_logged and "no_overlap" not in side.diagnostics.codes
             for gap in where_they_differ(side.nuisances, side.question, other.question)
         )
-        return [finding for gap in gaps for finding in gap.findings()][:1]
+        findings = [finding for gap in gaps for finding in gap.findings()][:1]
+        if self.policy.nuisances.log.contents is not None:
+            findings += unseen_change(*map(_sampled_slates, sides))
+        return findings
 
     def minus(self, other: Details | None) -> Analysis | None:
         """The details of a difference. It has them only if both sides are values from one fit."""

@@ -23,6 +23,20 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 
 
 @dataclass(frozen=True, eq=False)
+class RowsAfterGaps:
+    """The table's `rows` that follow a skipped step of their episode.
+
+    `step` counts from the episode's start, with the skipped steps. `is_first` marks the rows that
+    come directly after a gap, and `terminal` those that end their episode.
+    """
+
+    rows: np.ndarray
+    step: np.ndarray
+    is_first: np.ndarray
+    terminal: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Chronology:
     """The rows of a log of episodes, in time order.
 
@@ -34,6 +48,7 @@ class Chronology:
             row is not terminal was cut off: it went on, unseen.
         names: The episodes' sorted labels.
         is_broken: For each episode, whether it skips a step.
+        after_gaps: The rows that are left out.
         findings: Of episodes that start late, or skip a step.
     """
 
@@ -42,6 +57,7 @@ class Chronology:
     terminal: np.ndarray
     names: np.ndarray
     is_broken: np.ndarray
+    after_gaps: RowsAfterGaps
     findings: tuple[Finding, ...]
 
     @classmethod
@@ -101,12 +117,19 @@ class Chronology:
             advice = "If no row is missing, number each episode's steps 0, 1, 2 and so on."
             refuse(skips, "step", "skips from step {} to step {}. " + advice)
         is_broken = np.bincount(codes[skips], minlength=len(names)) > 0
+        advance = np.ones(len(order), int)
+        advance[skips + 1] = np.round(strides[strides > 1.5])
+        elapsed = advance.cumsum() - advance.cumsum()[starts][codes]
+        after_gaps = RowsAfterGaps(
+            order[~kept], step=elapsed[~kept], is_first=advance[~kept] > 1, terminal=ended[~kept]
+        )
         return cls(
             order=order[kept],
             episode=codes[kept],
             terminal=ended[kept],
             names=names,
             is_broken=is_broken,
+            after_gaps=after_gaps,
             findings=(*_late_starts(times[starts], names), *_missed_steps(is_broken, kept)),
         )
 

@@ -53,7 +53,7 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
             ratios = plan.start.target.share(log.rows.action) / log.rows.propensity
             found += wrong_propensities(ratios)
         found += log.timeline.horizon_findings(model.horizon, model.discount, flow.going)
-        found += model.memory.findings
+        found += model.follow_up + model.memory.findings
     return Diagnostics.of(
         [*found, *log.findings],
         effective_sample_size=float(sizes.min()),

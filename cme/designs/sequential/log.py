@@ -19,6 +19,7 @@ from cme.data.timeline import Chronology
 from cme.data.units import Units
 from cme.designs.sequential import endings
 from cme.designs.sequential.leak import leaking_columns
+from cme.designs.sequential.missed import informative_gaps
 from cme.errors import Argument, InputError
 from cme.findings import Finding, announce
 from cme.inference.scores import Scores
@@ -127,7 +128,8 @@ class EpisodeLog:
         counted = pd.unique(clusters[drawn])
         _refuse_few(len(counted), "independent episodes")
         leak = leaking_columns(rows, space, time, drawn)
-        announce(leak, stacklevel=3)
+        gaps = informative_gaps(rows, space, time, horizon=horizon, rng=rng)
+        announce([*leak, *gaps], stacklevel=3)
         return cls(
             rows=rows,
             backend=Backend.of(X, device),
@@ -145,7 +147,7 @@ class EpisodeLog:
             history=np.empty((table.n_rows, 0), np.float32),
             is_clocked=_tells_the_step(rows, time, drawn),
             has_time_limit=has_time_limit,
-            findings=(*time.findings, *rows.findings, *leak),
+            findings=(*time.findings, *rows.findings, *leak, *gaps),
         )
 
     def with_history(self, summaries: np.ndarray) -> EpisodeLog:

@@ -11,7 +11,9 @@ import numpy as np
 from cme.actions import Discrete
 from cme.actions.targets import Target, Vectors
 from cme.compute.design import progress
+from cme.compute.ridge import Ridge
 from cme.designs.sequential.behaviour import ActionForests, Behaviour
+from cme.designs.sequential.follow_up import StepHoles, thin_follow_up
 from cme.designs.sequential.limits import RewardLimits
 from cme.designs.sequential.log import Bounds, EpisodeLog
 from cme.designs.sequential.past.memory import Memory
@@ -98,8 +100,10 @@ class EpisodeModel:
         penalties: (2, r), for the shared part and for each action's own.
         systems: The factored ridge systems, of all episodes or as many as `HELD_NUMBERS` allows.
         behaviour: The model of the logging policy, for discrete actions.
+        step_holes: The discrete actions that the log lacks at some steps alone.
         history: The names of the summaries of the past that the state holds.
         memory: What that state still lacks.
+        follow_up: A finding, if some kind of episode is not followed to the horizon.
     """
 
     log: EpisodeLog
@@ -109,8 +113,10 @@ class EpisodeModel:
     penalties: np.ndarray
     systems: Systems
     behaviour: Behaviour | None
+    step_holes: StepHoles | None
     history: list[str]
     memory: Memory
+    follow_up: list[Finding]
     seed: int
 
     @classmethod
@@ -122,7 +128,7 @@ class EpisodeModel:
         log, features, steps = pilot.log, pilot.features, pilot.halves.steps
         if len(places := _held_places(log)) > len(steps):
             steps = Steps.of(log, places).with_features(features)
-        penalties, behaviour = pilot.penalties[:, features.blocks], None
+        penalties, behaviour, step_holes = pilot.penalties[:, features.blocks], None, None
         if isinstance(log.space, Discrete):
             order = steps.sample(len(steps), np.random.default_rng(seed))
             regions = Regions.fit(
@@ -130,6 +136,14 @@ class EpisodeModel:
             )
             forests = ActionForests.fit(steps, pilot.metric, order=order, seed=seed)
             behaviour = Behaviour.fit(steps.states(features), features.blocks, regions, forests)
+            step_holes = StepHoles.fit(steps, regions, order=order, horizon=log.horizon)
+        follow_up = thin_follow_up(
+            steps,
+            pilot.metric.columns,
+            horizon=log.horizon,
+            discount=discount,
+            rng=np.random.default_rng(seed),
+        )
         return cls(
             log=log,
             discount=discount,
@@ -138,8 +152,10 @@ class EpisodeModel:
             penalties=penalties,
             systems=Systems.factor(steps, np.ones(len(steps)), penalties),
             behaviour=behaviour,
+            step_holes=step_holes,
             history=history,
             memory=memory,
+            follow_up=follow_up,
             seed=seed,
         )
 
@@ -161,6 +177,7 @@ class EpisodeModel:
         """What is wrong with the model, whatever the policy."""
         return [
             *self.log.timeline.horizon_findings(self.horizon, self.discount),
+            *self.follow_up,
             *self.memory.findings,
         ]
 
@@ -201,6 +218,24 @@ class EpisodeModel:
         scores = support.scores(support.expected, on_held.actions)
         is_far = np.any(scores < support.floors(DOSE_MARGIN)[:, :, None], axis=0)
         return np.maximum(np.sum(on_held.probabilities * is_far, axis=1), on_held.outside)
+
+    def unsupported_by_step(self, target: Target, visits: np.ndarray) -> np.ndarray:
+        """(horizon,): the share of the target's decisions that the log supports at other steps, but
+        not at that one. Each held row counts by the target's `visits` (n,) to states like its own.
+
+        The visits are smoothed over the features, since none reach the row that follows a hole.
+        """
+        steps = self.steps
+        if self.step_holes is None or not (holes := self.step_holes.at(steps)).any():
+            return np.zeros(self.horizon)
+        ridge = Ridge.factor(self.systems.gram.sum(axis=0), 1.0)
+        visits = np.maximum(steps.phi @ ridge.solve(steps.cross(visits / steps.weight).sum(0)), 0)
+        visits = steps.weight * visits
+        on_held = target[steps.rows]
+        in_holes = on_held.probabilities * (holes & self._supported)[:, on_held.cells]
+        lacking = np.bincount(steps.step, visits * in_holes.sum(axis=1), self.horizon)
+        every = np.bincount(steps.step, visits, self.horizon)
+        return (lacking / np.where(every > 0, every, 1))[: self.horizon]
 
     @cached_property
     def _supported(self) -> np.ndarray:

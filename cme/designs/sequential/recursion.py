@@ -118,6 +118,7 @@ class Flow:
         absolute_sum: (T,), Σ|w|. It exceeds `going` where weights are negative.
         difference: (T,), the largest standardised difference in the state after weighting.
         imbalance: (C, r), the features that the weights fail to match, discounted and summed.
+        visits: (n,), the absolute mass on each row's state, summed until the recursion settles.
     """
 
     coefficients: Coefficients
@@ -128,6 +129,7 @@ class Flow:
     absolute_sum: np.ndarray
     difference: np.ndarray
     imbalance: np.ndarray
+    visits: np.ndarray
 
 
 def forward(
@@ -141,6 +143,7 @@ def forward(
     """
     steps = systems.steps
     n_episodes = steps.weight @ (steps.step == 0)
+    visits = np.zeros(len(steps))
 
     def balancings() -> Iterator[Iterate]:
         mass = (steps.step == 0) * 1.0
@@ -149,6 +152,7 @@ def forward(
             total = np.abs(here).sum()
             if discount**step * total < LEAST_MASS:
                 return
+            visits[:] += np.abs(here)
             embedding = policy.embed(steps.weight * mass) / max(total / MOST_MASS, 1)
             pair = systems.balance(embedding)
             weights, mass = (column[:, 0] for column in systems.weights(pair))
@@ -170,4 +174,4 @@ def forward(
     by_step = up_to(horizon, balancings())
     coefficients = Coefficients(by_step.pop("every"), by_step.pop("linked"))
     imbalance = by_step.pop("imbalance") @ discount ** np.arange(len(by_step["going"]))
-    return Flow(coefficients=coefficients, imbalance=imbalance, **by_step)
+    return Flow(coefficients=coefficients, imbalance=imbalance, visits=visits, **by_step)

@@ -81,6 +81,9 @@ class Plan:
         systems = balancing_systems(model, share)
         unsupported = model.unsupported(target) * (not is_logged)
         flow = forward(systems, policy, unsupported, model.horizon, model.discount)
+        if not is_logged:
+            by_step = model.unsupported_by_step(target, flow.visits)[: len(flow.going)]
+            flow = replace(flow, unsupported=np.minimum(flow.unsupported + by_step, 1))
         q = backward(
             model.systems, policy, model.bounds, horizon=len(flow.going), discount=model.discount
         )

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
-from cme.data.periods import OUTCOME_LEVEL, mundlak_pvalue, stretches
+from cme.data.periods import OUTCOME_LEVEL, TESTED_ACTIONS, mundlak_pvalue, stretches
 from cme.data.units import by_cluster
 from cme.nuisance.nuisances import Nuisances
 
 ACTION_LEVEL = 1e-3  # of the first test; both must reject
 LONG_PERIODS = 8  # a slow drift is plainest in a few long periods, and a weekly cycle in short ones
-MOST_ACTIONS = 10  # the commonest are tested
 MOST_CELLS = 20_000_000  # rows × columns that are read
 
 
@@ -29,7 +28,7 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
     surprises = actions
     if nuisances.propensities is not None:
         surprises = actions - np.asarray(nuisances.propensities.table)[rows]
-    commonest = np.argsort(-actions.var(axis=0), kind="stable")[:MOST_ACTIONS]
+    commonest = np.argsort(-actions.var(axis=0), kind="stable")[:TESTED_ACTIONS]
     actions, surprises = actions[:, commonest], surprises[:, commonest]
     surprises = surprises - surprises.mean(axis=0)
 
@@ -53,7 +52,7 @@ def _tested_rows(nuisances: Nuisances, is_dated: np.ndarray, *, n_outcomes: int)
     log = nuisances.log
     rows = np.flatnonzero(is_dated & (np.asarray(log.weights) > 0))
     rows = np.random.default_rng(nuisances.settings.seed).permutation(rows)
-    return rows[: MOST_CELLS // (nuisances.space.n_cells + n_outcomes + MOST_ACTIONS)]
+    return rows[: MOST_CELLS // (nuisances.space.n_cells + n_outcomes + TESTED_ACTIONS)]
 
 
 def _action_pvalue(surprises: np.ndarray, means: np.ndarray, periods: np.ndarray) -> float:

@@ -23,6 +23,7 @@ from cme.data.zones import utc_offsets
 
 ROWS_AN_ACTION, MOST_PERIODS = 10, 400  # finer times are merged into periods of at least this size
 DAY_ROWS_AN_ACTION = 2  # single days with fewer can hardly compare the actions
+TESTED_ACTIONS = 10  # the commonest: each is a column of every row
 OUTCOME_LEVEL = 1e-2  # of Mundlak's test
 HOUR = 3600  # seconds
 
@@ -55,7 +56,7 @@ class Periods:
             return cls(stretch, times, waves)
 
         days, cycles = _calendar(times, shown=shown, given=columns.one_column(time, "time"))
-        actions = 1.0 * (action[:, None] == np.arange(n_actions))
+        actions = commonest_indicators(action)
         is_gap, scales = np.isnan(y), np.nanstd(y, axis=0)
         y = (y - np.nanmean(y, axis=0)) / np.where(scales > 0, scales, 1)
         values = np.column_stack([actions, np.nan_to_num(y), is_gap[:, is_gap.any(axis=0)]])
@@ -71,7 +72,11 @@ class Periods:
         if slots.any():
             angles = 2 * np.pi * np.column_stack(cycles)
             waves = np.hstack([np.sin(angles), np.cos(angles)])
-        return cls(_cut_into_days(codes, days, actions=actions, y=y), times, waves)
+        by_day = _crossed(codes, days)
+        has_days = _usual_size(by_day) >= DAY_ROWS_AN_ACTION * n_actions
+        if has_days and _days_confound(codes, by_day, actions=actions, y=y):
+            codes = by_day
+        return cls(codes, times, waves)
 
     def __getitem__(self, rows: np.ndarray) -> Periods:
         codes = np.unique_inverse(self.codes[rows]).inverse_indices
@@ -91,18 +96,23 @@ def stretches(times: np.ndarray, *, n_actions: int) -> np.ndarray:
     return np.unique_inverse(rows_before // size).inverse_indices[codes]
 
 
-def _cut_into_days(
-    codes: np.ndarray, days: np.ndarray, *, actions: np.ndarray, y: np.ndarray
-) -> np.ndarray:
-    """The periods' (n,) `codes`, crossed with the `days` if within a period, a day's share of the
-    (n, K) `actions` goes with its (n, q) outcomes `y`."""
-    by_day = _crossed(codes, days)
-    if by_day.max() == codes.max() or _usual_size(by_day) < DAY_ROWS_AN_ACTION * actions.shape[1]:
-        return codes
+def commonest_indicators(action: np.ndarray) -> np.ndarray:
+    """(n, k): an indicator for each of the `TESTED_ACTIONS` commonest of the (n,) action codes."""
+    commonest = np.argsort(-np.bincount(action), kind="stable")[:TESTED_ACTIONS]
+    return 1.0 * (action[:, None] == np.sort(commonest))
+
+
+def _days_confound(
+    codes: np.ndarray, by_day: np.ndarray, *, actions: np.ndarray, y: np.ndarray
+) -> bool:
+    """Whether within a period, a day's share of the (n, k) `actions` goes with its (n, q) outcomes
+    `y`. The (n,) `codes` number the periods, and `by_day` their days."""
+    if by_day.max() == codes.max():
+        return False
     actions = actions - means_within(codes, actions)
     residuals = y - means_within(codes, np.nan_to_num(y))
     pvalue = mundlak_pvalue(residuals, actions, shares=means_within(by_day, actions), groups=None)
-    return by_day if pvalue < OUTCOME_LEVEL else codes
+    return pvalue < OUTCOME_LEVEL
 
 
 def _usual_size(codes: np.ndarray) -> float:

@@ -181,7 +181,7 @@ def _hashes(labels: np.ndarray) -> np.ndarray:
         return pd.util.hash_array(labels.astype(np.uint64))
     texts = np.array([columns.label_text(label) for label in pd.Index(labels).tolist()], object)
     hashes = pd.util.hash_array(texts, categorize=False)
-    is_whole = np.array([text.removeprefix("-").isdecimal() for text in texts])
+    is_whole = np.array([text.removeprefix("-").isdecimal() for text in texts], bool)
     hashes[is_whole] = _hashes(np.array([int(text) % 2**64 for text in texts[is_whole]], np.uint64))
     return hashes
 

@@ -27,7 +27,7 @@ from cme.compute.products import Block, Split
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.estimation.allowance import LEARNED_SHARE
-from cme.estimation.analysis import difference, estimate
+from cme.estimation.analysis import Analysis, difference, estimate
 from cme.estimation.answers import disagrees
 from cme.estimation.counterfactual import Counterfactual, self_normalised, within_bounds
 from cme.estimation.fitting import Outcomes
@@ -125,6 +125,7 @@ def _fitted_together(
     residuals = np.asfortranarray((y - as_logged.value.joined()) * seen[:, None])
 
     effects = {}
+    of_difference = Analysis(*answers).findings()
     screen = PatternScreen.of(shared)
     measures = [_diffuse_measure(each) for each in answers]
     for j, column in enumerate(columns.tolist()):
@@ -147,8 +148,9 @@ def _fitted_together(
         if any(map(partial(_propensities_disagree, residuals=left), answers, means)):
             continue
         target, baseline = means
+        change = replace(target - baseline, name=name).with_findings(of_difference)
         effects[column] = OutcomeEffect(
-            change=_with_tail_check(replace(target - baseline, name=name), own_y, answers),
+            change=_with_tail_check(change, own_y, answers),
             target=_with_tail_check(target, own_y, answers[:1]),
             baseline=_with_tail_check(baseline, own_y, answers[1:]),
         )

@@ -24,7 +24,14 @@ def test_policies_that_differ_only_where_the_log_lacks_an_action(log):
     fitted = PolicyEvaluator(random_state=0).fit(X, y, mailed)
     sparing, everyone = fitted.evaluate(~X.vip), fitted.evaluate(True)
     assert sparing.reliable and everyone.reliable
-    for change in sparing - everyone, fitted.compare(True, ~X.vip), fitted.compare(mailed & ~X.vip):
+    two = PolicyEvaluator(random_state=0).fit(X, np.column_stack([y, -y]), mailed)
+    for change in (
+        sparing - everyone,
+        sparing / everyone,
+        fitted.compare(True, ~X.vip),
+        fitted.compare(mailed & ~X.vip),
+        two.scorecard(True, ~X.vip)[1],
+    ):
         assert not change.reliable and "no_overlap" in change.diagnostics.codes
 
     is_old = (X.age > 2) & ~X.vip  # as few, but the log shows both actions for them

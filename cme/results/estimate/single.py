@@ -58,6 +58,10 @@ class CheckedDifference(Protocol):
     def findings(self) -> list[Finding]: ...
 
 
+def _findings_of(difference: Details | None) -> list[Finding]:
+    return difference.findings() if isinstance(difference, CheckedDifference) else []
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(IntervalEstimate):
     """A policy's value, or a difference of two. Estimates of the same units take `+`, `-`, `*` and
@@ -241,9 +245,7 @@ class Estimate(IntervalEstimate):
             details=details,
             operands=(self, other),
         )
-        if not isinstance(details, CheckedDifference):
-            return difference
-        checks = difference.diagnostics.with_findings(details.findings())
+        checks = difference.diagnostics.with_findings(_findings_of(details))
         return replace(difference, diagnostics=checks)
 
     def __mul__(self, other: Estimate | float) -> Estimate:
@@ -313,7 +315,8 @@ class Estimate(IntervalEstimate):
             if side.may_be_zero
         ]
         # A ratio of two outcomes, such as clicks over views, is no comparison and gets no verdict.
-        is_comparison = self.details is None or self.details.minus(other.details) is not None
+        details = self.details.minus(other.details) if self.details else None
+        is_comparison = self.details is None or details is not None
         ratio = self._with(
             "/",
             other,
@@ -321,7 +324,7 @@ class Estimate(IntervalEstimate):
             baseline=other.value if is_comparison else None,
             operands=(self, other),
         )
-        return ratio.with_findings(unbounded)
+        return ratio.with_findings(unbounded + _findings_of(details))
 
     def odds(self) -> Estimate:
         """p / (1 − p), for the rate of a yes/no outcome."""

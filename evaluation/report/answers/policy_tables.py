@@ -49,12 +49,14 @@ def _value_table(findings: PolicyFindings) -> Table:
     for name, value in (references | {THE_LOG: findings.logged}).items():
         mean = wording.number(value, unit=findings.scale.mean)
         rows.append([name, mean, *[""] * 4, wording.effective_rows(value)])
+    population = findings.log.population()
+    has_totals = any(headline.total_cell(gain, population) for gain in findings.shown.values())
+    of_totals = f"Total adds that up over {population.name}. " if has_totals else ""
     heading = f"Against {findings.against}" if findings.over_nothing else "Policy"
     return wording.table(
         [heading, "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
         rows,
-        f"The {findings.measure}, and its change against {findings.against}. "
-        f"Total adds that up over {findings.log.population().name}. "
+        f"The {findings.measure}, and its change against {findings.against}. {of_totals}"
         f"{wording.intervals(len(findings.gains), 'changes')} "
         f"{wording.direction(findings.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
         wording.doubtful(gain.estimate for gain in findings.shown.values()),
